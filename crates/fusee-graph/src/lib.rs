@@ -1,0 +1,1 @@
+//! Internal to Fusee: the graph of tensor operations.

@@ -1,0 +1,1 @@
+//! Internal to Fusee: readers of programs.

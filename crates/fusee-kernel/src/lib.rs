@@ -1,0 +1,1 @@
+//! Internal to Fusee: tile programs and the lane IR.

@@ -1,0 +1,1 @@
+//! Internal to Fusee: machine code for CPUs.

@@ -1,0 +1,1 @@
+//! Internal to Fusee: from a graph to steps over buffers.

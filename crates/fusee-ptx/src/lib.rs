@@ -1,0 +1,1 @@
+//! Internal to Fusee: PTX for NVIDIA GPUs.

@@ -1,0 +1,1 @@
+//! Internal to Fusee: the reference interpreter.

@@ -1,0 +1,1 @@
+//! Internal to Fusee: numerical routines for CPUs.

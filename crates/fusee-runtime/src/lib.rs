@@ -1,0 +1,1 @@
+//! Internal to Fusee: buffers, events and the plan executor.

@@ -1,0 +1,1 @@
+//! A tensor compiler and runtime for CPUs and NVIDIA GPUs.
