@@ -1,0 +1,119 @@
+//! A thread that runs jobs in order, from a queue of bounded length.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::event::spin_until;
+use crate::{Error, Result, lock};
+
+/// How many jobs may wait before `push` blocks. It bounds the inputs that run-ahead keeps alive.
+const MAX_WAITING: usize = 32;
+/// Generated code keeps a loop's small tensors on the stack. Untouched pages cost nothing.
+const STACK_BYTES: usize = 64 << 20;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// The thread starts with the first job. Nobody joins it, so that a program that never ends does
+/// not keep the process from exiting.
+pub(crate) struct Worker {
+    name: &'static str,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// How long the thread polls for another job before it sleeps.
+    patience: Duration,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    /// The queue's length, for polling without the lock.
+    waiting: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    /// The process in which the thread runs. A forked child inherits the queue but no thread.
+    process: Option<u32>,
+    asleep: bool,
+    closed: bool,
+}
+
+impl Worker {
+    pub fn new(name: &'static str, patience: Duration) -> Self {
+        Self { name, shared: Arc::new(Shared { patience, ..Shared::default() }) }
+    }
+
+    /// Queues `job`, which must not panic.
+    pub fn push(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
+        let process = Some(std::process::id());
+        let mut queue = lock(&self.shared.queue);
+        if queue.process != process {
+            let shared = Arc::clone(&self.shared);
+            let thread = std::thread::Builder::new().name(self.name.into()).stack_size(STACK_BYTES);
+            thread
+                .spawn(move || shared.serve())
+                .map_err(|error| Error::internal(format!("cannot start a thread: {error}")))?;
+            queue.process = process;
+        }
+        let full = self.shared.changed.wait_while(queue, |queue| queue.jobs.len() >= MAX_WAITING);
+        let mut queue = full.unwrap_or_else(PoisonError::into_inner);
+        queue.jobs.push_back(Box::new(job));
+        self.shared.waiting.store(queue.jobs.len(), Ordering::Relaxed);
+        let asleep = queue.asleep;
+        drop(queue);
+        if asleep {
+            self.shared.changed.notify_all();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        lock(&self.shared.queue).closed = true;
+        self.shared.changed.notify_all();
+    }
+}
+
+impl Shared {
+    fn serve(&self) {
+        while let Some(job) = self.next() {
+            job();
+        }
+    }
+
+    fn next(&self) -> Option<Job> {
+        spin_until(self.patience, || self.waiting.load(Ordering::Relaxed) > 0);
+        let mut queue = lock(&self.queue);
+        queue.asleep = true;
+        let woken = self.changed.wait_while(queue, |queue| queue.jobs.is_empty() && !queue.closed);
+        let mut queue = woken.unwrap_or_else(PoisonError::into_inner);
+        queue.asleep = false;
+        if queue.jobs.len() >= MAX_WAITING {
+            self.changed.notify_all();
+        }
+        let job = queue.jobs.pop_front();
+        self.waiting.store(queue.jobs.len(), Ordering::Relaxed);
+        job
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn more_jobs_than_the_queue_holds_run_in_order_even_after_the_drop() {
+        let worker = Worker::new("test", Duration::ZERO);
+        let (sender, order) = std::sync::mpsc::channel();
+        for number in 0..10 * MAX_WAITING {
+            let sender = sender.clone();
+            worker.push(move || sender.send(number).unwrap()).unwrap();
+        }
+        drop((worker, sender));
+        assert!(order.iter().eq(0..10 * MAX_WAITING));
+    }
+}
