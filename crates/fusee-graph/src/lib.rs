@@ -1,1 +1,38 @@
-//! Internal to Fusee: the graph of tensor operations.
+//! Internal to Fusee, with no stable interface: the graph of tensor operations.
+//!
+//! A [`Graph`] holds [`Op`]s on dense row-major tensors, in SSA form, with closed regions for
+//! control flow. A [`Builder`] is the only way to make one, so every graph is well typed.
+
+#![forbid(unsafe_code)]
+
+mod builder;
+mod dtype;
+mod elementwise;
+mod error;
+mod float;
+mod graph;
+mod infer;
+mod literal;
+mod monoid;
+mod op;
+mod print;
+mod routine;
+mod types;
+mod verify;
+
+pub use builder::Builder;
+pub use dtype::{Class, DType};
+pub use elementwise::{Binary, Direction, Elementwise, Unary};
+pub use error::{Error, ErrorKind, Location, Result};
+pub use float::{FloatFormat, Specials};
+pub use graph::{Donation, Graph, Node, Program, Value, Values};
+pub use literal::{Literal, Scalar};
+pub use op::{
+    Attribute, Conv, CustomCall, Dot, Indexing, Op, Padding, Precision, Range, Region, Scatter,
+    Window,
+};
+pub use routine::{
+    Convolution, ConvolutionKind, Fft, FftKind, FilterLayout, Linalg, MatMul, MatrixOp, Routine,
+    SingularVectors, Strided,
+};
+pub use types::{Dims, Type, inverse, other_dims, pick, strides};
