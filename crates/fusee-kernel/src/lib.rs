@@ -1,1 +1,3 @@
-//! Internal to Fusee: tile programs and the lane IR.
+//! Internal to Fusee, with no stable interface: from fused groups to the lane IR.
+
+pub mod lane;

@@ -1,0 +1,566 @@
+//! Builds a function, folding, merging and hoisting each expression as it is added.
+//!
+//! Operands may mix uniform and varying registers, and a result is varying only if it must be.
+//! Nothing below the builder repairs poor code, so this is the whole optimiser of the lane IR.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::eval::{evaluate, float_bits};
+use super::{
+    Access, Arm, Base, Binary, Carried, Cast, Expr, Function, If, Kind, Loop, Mask, Reg, RegInfo,
+    Relation, Shuffle, Stmt, Ty, Unary, simplify,
+};
+
+/// A short list of registers.
+pub type Regs = SmallVec<[Reg; 4]>;
+
+/// What the lane IR may assume of the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Machine {
+    /// Lanes in a warp: 4, 8, 16 or 32.
+    pub width: u32,
+    /// Whether it has the estimates among [`Unary`].
+    pub estimates: bool,
+    /// Whether it has [`Cast::ToBfloat`].
+    pub bfloat: bool,
+}
+
+/// A block that is still being built.
+#[derive(Default)]
+struct Frame {
+    body: Vec<Stmt>,
+    /// The outermost frame that an expression built here may be hoisted to.
+    floor: usize,
+    /// Tells this frame from earlier ones at the same depth.
+    serial: u32,
+}
+
+/// Where a register was defined.
+#[derive(Clone, Copy, Default)]
+struct Origin {
+    depth: u32,
+    serial: u32,
+    expr: Option<Expr>,
+}
+
+/// A function under construction.
+pub struct Builder {
+    machine: Machine,
+    regs: Vec<RegInfo>,
+    origins: Vec<Origin>,
+    frames: Vec<Frame>,
+    serials: u32,
+    constants: FxHashMap<(Ty, u64), Reg>,
+    exprs: FxHashMap<Expr, Reg>,
+    loads: FxHashMap<(Access, Kind, usize), Regs>,
+    arguments: u32,
+    scratch: u32,
+    peak_scratch: u32,
+}
+
+impl Builder {
+    /// An empty function for `machine`.
+    pub fn new(machine: Machine) -> Builder {
+        Builder {
+            machine,
+            regs: Vec::new(),
+            origins: Vec::new(),
+            frames: vec![Frame::default()],
+            serials: 0,
+            constants: FxHashMap::default(),
+            exprs: FxHashMap::default(),
+            loads: FxHashMap::default(),
+            arguments: 0,
+            scratch: 0,
+            peak_scratch: 0,
+        }
+    }
+
+    /// Ends the function, which takes at least this many `arguments`.
+    pub fn finish(mut self, arguments: u32, tasks: u64, warps: u32) -> Function {
+        let mut body = self.leave();
+        simplify::sweep(&mut body, &mut vec![false; self.regs.len()]);
+        let (arguments, width) = (arguments.max(self.arguments), self.machine.width);
+        Function {
+            arguments,
+            width,
+            warps,
+            tasks,
+            scratch: self.peak_scratch,
+            body,
+            regs: self.regs,
+        }
+    }
+
+    /// The processor that the function is for.
+    pub fn machine(&self) -> Machine {
+        self.machine
+    }
+
+    /// The kind of a register.
+    pub fn kind(&self, reg: Reg) -> Kind {
+        self.regs[reg.index()].ty.kind
+    }
+
+    /// Whether a register's lanes may differ.
+    pub fn is_varying(&self, reg: Reg) -> bool {
+        self.regs[reg.index()].ty.varying
+    }
+
+    /// The zero-extended bits of a register that is a constant.
+    pub fn constant(&self, reg: Reg) -> Option<u64> {
+        self.regs[reg.index()].constant
+    }
+
+    /// The expression that defines a register, if one does.
+    pub fn definition(&self, reg: Reg) -> Option<Expr> {
+        self.origins[reg.index()].expr
+    }
+
+    /// Whether a register can be used here.
+    pub fn is_visible(&self, reg: Reg) -> bool {
+        let Origin { depth, serial, .. } = self.origins[reg.index()];
+        self.frames.get(depth as usize).is_some_and(|frame| frame.serial == serial)
+    }
+
+    /// Whether `reg` keeps its value through the innermost loop, so that work on it is hoisted.
+    pub fn is_invariant(&self, reg: Reg) -> bool {
+        self.depth_for([reg]) + 1 < self.frames.len()
+    }
+
+    /// The uniform constant with the low bits of `bits`.
+    pub fn bits(&mut self, kind: Kind, bits: u64) -> Reg {
+        self.intern(Ty { kind, varying: false }, bits & kind.ones())
+    }
+
+    /// An integer constant, wrapped to `kind`.
+    pub fn int(&mut self, kind: Kind, value: i64) -> Reg {
+        self.bits(kind, value as u64)
+    }
+
+    /// The float constant nearest to `value`.
+    pub fn float(&mut self, kind: Kind, value: f64) -> Reg {
+        self.bits(kind, float_bits(kind, value))
+    }
+
+    /// A boolean constant.
+    pub fn bool(&mut self, value: bool) -> Reg {
+        self.bits(Kind::Bool, value.into())
+    }
+
+    /// The function's argument at this position.
+    pub fn argument(&mut self, position: u32) -> Reg {
+        self.arguments = self.arguments.max(position + 1);
+        self.expr(Expr::Argument(position))
+    }
+
+    /// `reg` as a varying register.
+    pub fn splat(&mut self, reg: Reg) -> Reg {
+        let ty = Ty { kind: self.kind(reg), varying: true };
+        match self.constant(reg) {
+            _ if self.is_varying(reg) => reg,
+            Some(bits) => self.intern(ty, bits),
+            None => self.place(Expr::Splat(reg), ty),
+        }
+    }
+
+    /// The value of an expression, which is uniform if its operands hold one value in all lanes.
+    pub fn expr(&mut self, mut expr: Expr) -> Reg {
+        expr.operands_mut().for_each(|reg| *reg = self.unsplat(*reg));
+        if let Expr::Binary(op, a, b) = &mut expr
+            && commutes(*op)
+            && (self.constant(*a).is_some(), *a) > (self.constant(*b).is_some(), *b)
+        {
+            std::mem::swap(a, b);
+        }
+        let operands = expr.operands();
+        let last = operands.last().map_or(Kind::I64, |&reg| self.kind(reg));
+        let varying = operands.iter().any(|&reg| self.is_varying(reg));
+        let (kind, varying) = match expr {
+            Expr::Splat(reg) => return self.splat(reg),
+            Expr::Warp => (Kind::I32, false),
+            Expr::Lane => (Kind::I32, true),
+            Expr::Compare(..) => (Kind::Bool, varying),
+            Expr::Cast(_, _, to) => (to, varying),
+            Expr::Extract(..) | Expr::Any(_) => (last, false),
+            _ => (last, varying),
+        };
+        let alike = &operands[usize::from(matches!(expr, Expr::Select(..)))..];
+        debug_assert!(alike.iter().all(|&reg| self.kind(reg) == last), "{expr:?} mixes kinds");
+
+        let known: Option<SmallVec<[u64; 3]>> =
+            operands.iter().map(|&reg| self.constant(reg)).collect();
+        if let Some(bits) = known.and_then(|known| evaluate(expr, last, &known)) {
+            return self.bits(kind, bits);
+        }
+        if let Some(simpler) = self.simplify(expr) {
+            return simpler;
+        }
+        if varying {
+            expr.operands_mut().for_each(|reg| *reg = self.splat(*reg));
+        }
+        self.place(expr, Ty { kind, varying })
+    }
+
+    /// See [`Expr::Unary`].
+    pub fn unary(&mut self, op: Unary, a: Reg) -> Reg {
+        self.expr(Expr::Unary(op, a))
+    }
+
+    /// See [`Expr::Binary`].
+    pub fn binary(&mut self, op: Binary, a: Reg, b: Reg) -> Reg {
+        self.expr(Expr::Binary(op, a, b))
+    }
+
+    /// An operation whose second operand is an integer constant.
+    pub fn binary_int(&mut self, op: Binary, a: Reg, b: i64) -> Reg {
+        let b = self.int(self.kind(a), b);
+        self.binary(op, a, b)
+    }
+
+    /// `a + b`.
+    pub fn add(&mut self, a: Reg, b: Reg) -> Reg {
+        self.binary(Binary::Add, a, b)
+    }
+
+    /// `a - b`.
+    pub fn sub(&mut self, a: Reg, b: Reg) -> Reg {
+        self.binary(Binary::Sub, a, b)
+    }
+
+    /// `a * b`.
+    pub fn mul(&mut self, a: Reg, b: Reg) -> Reg {
+        self.binary(Binary::Mul, a, b)
+    }
+
+    /// `a & b`.
+    pub fn and(&mut self, a: Reg, b: Reg) -> Reg {
+        self.binary(Binary::And, a, b)
+    }
+
+    /// `a | b`.
+    pub fn or(&mut self, a: Reg, b: Reg) -> Reg {
+        self.binary(Binary::Or, a, b)
+    }
+
+    /// Every bit of an integer or boolean flipped.
+    pub fn not(&mut self, a: Reg) -> Reg {
+        self.binary_int(Binary::Xor, a, -1)
+    }
+
+    /// See [`Expr::Fma`].
+    pub fn fma(&mut self, a: Reg, b: Reg, c: Reg) -> Reg {
+        self.expr(Expr::Fma(a, b, c))
+    }
+
+    /// See [`Expr::Compare`].
+    pub fn compare(&mut self, relation: Relation, a: Reg, b: Reg) -> Reg {
+        self.expr(Expr::Compare(relation, a, b))
+    }
+
+    /// A comparison whose second operand is an integer constant.
+    pub fn compare_int(&mut self, relation: Relation, a: Reg, b: i64) -> Reg {
+        let b = self.int(self.kind(a), b);
+        self.compare(relation, a, b)
+    }
+
+    /// A choice between registers of any one kind.
+    pub fn select(&mut self, condition: Reg, if_true: Reg, if_false: Reg) -> Reg {
+        self.expr(Expr::Select(condition, if_true, if_false))
+    }
+
+    /// See [`Expr::Cast`].
+    pub fn cast(&mut self, cast: Cast, a: Reg, to: Kind) -> Reg {
+        self.expr(Expr::Cast(cast, a, to))
+    }
+
+    /// Moves a register of any kind between lanes.
+    pub fn shuffle(&mut self, pattern: Shuffle, a: Reg) -> Reg {
+        self.as_number(a, |b, a| b.expr(Expr::Shuffle(pattern, a)))
+    }
+
+    /// One lane of a register of any kind.
+    pub fn extract(&mut self, a: Reg, lane: u32) -> Reg {
+        self.as_number(a, |b, a| b.expr(Expr::Extract(a, lane)))
+    }
+
+    /// Sets aside `bytes` of scratch memory until the enclosing [`Builder::scope`] ends, and gives
+    /// their offset.
+    pub fn reserve(&mut self, bytes: u32) -> i64 {
+        let offset = self.scratch;
+        self.scratch += bytes.next_multiple_of(64);
+        self.peak_scratch = self.peak_scratch.max(self.scratch);
+        offset.into()
+    }
+
+    /// Loads `parts` consecutive values, here and now.
+    pub fn load(&mut self, kind: Kind, parts: usize, access: Access) -> Regs {
+        self.add_load(kind, parts, access, false)
+    }
+
+    /// Loads from memory that keeps its contents through the enclosing [`Builder::scope`] for as
+    /// long as it is read, so that the load may be hoisted and merged with an equal one.
+    pub fn load_stable(&mut self, kind: Kind, parts: usize, access: Access) -> Regs {
+        self.add_load(kind, parts, access, true)
+    }
+
+    /// Stores consecutive values. If the access is uniform, they must be too.
+    pub fn store(&mut self, parts: &[Reg], access: Access) {
+        let Some((access, varying)) = self.normalise(access) else { return };
+        let parts = parts.iter().map(|&part| self.conform(part, varying)).collect();
+        self.push(Stmt::Store(parts, access));
+    }
+
+    /// See [`Stmt::Barrier`].
+    pub fn barrier(&mut self) {
+        self.push(Stmt::Barrier);
+    }
+
+    /// See [`Stmt::Call`].
+    pub fn call(&mut self, number: u32) {
+        self.push(Stmt::Call(number));
+    }
+
+    /// Opens a loop, and gives the current values of what it carries. Each is varying exactly when
+    /// its initial value is: [`Builder::splat`] those that will vary.
+    pub fn begin_loop(&mut self, inits: &[Reg]) -> Regs {
+        self.enter(self.frames[self.frames.len() - 1].floor);
+        let depth = self.frames.len() - 1;
+        inits.iter().map(|&init| self.fresh(self.regs[init.index()].ty, depth, None)).collect()
+    }
+
+    /// Closes the innermost loop. The registers `current` then hold its results.
+    pub fn end_loop(&mut self, inits: &[Reg], current: &[Reg], next: &[Reg], repeat: Reg) {
+        let carried = (0..inits.len()).map(|i| {
+            let next = self.conform(next[i], self.is_varying(current[i]));
+            Carried { current: current[i], init: inits[i], next }
+        });
+        let (carried, repeat) = (carried.collect(), self.conform(repeat, false));
+        let body = self.leave();
+        let depth = self.frames.len() - 1;
+        let origin = Origin { depth: depth as u32, serial: self.frames[depth].serial, expr: None };
+        current.iter().for_each(|reg| self.origins[reg.index()] = origin);
+        self.push(Stmt::Loop(Box::new(Loop { carried, body, repeat })));
+    }
+
+    /// A loop whose `body` maps the carried values to their next ones and to whether to go on.
+    pub fn repeat(
+        &mut self,
+        inits: &[Reg],
+        body: impl FnOnce(&mut Self, &[Reg]) -> (Regs, Reg),
+    ) -> Regs {
+        let current = self.begin_loop(inits);
+        let (next, repeat) = body(self, &current);
+        self.end_loop(inits, &current, &next, repeat);
+        current
+    }
+
+    /// Opens one arm of a branch, which nothing is hoisted out of.
+    pub fn begin_arm(&mut self) {
+        self.enter(self.frames.len());
+    }
+
+    /// Closes the innermost arm.
+    pub fn end_arm(&mut self, yields: &[Reg]) -> Arm {
+        Arm { body: self.leave(), yields: yields.to_vec() }
+    }
+
+    /// Runs `then` if the uniform `condition` holds and `otherwise` if not, and gives what it yields.
+    pub fn choose(&mut self, condition: Reg, mut then: Arm, mut otherwise: Arm) -> Regs {
+        let depth = self.frames.len() - 1;
+        let mut results = Vec::new();
+        for i in 0..then.yields.len() {
+            let varying = self.is_varying(then.yields[i]) || self.is_varying(otherwise.yields[i]);
+            let ty = Ty { kind: self.kind(then.yields[i]), varying };
+            for arm in [&mut then, &mut otherwise] {
+                let given = arm.yields[i];
+                if let Some(bits) = self.constant(given) {
+                    arm.yields[i] = self.intern(ty, bits);
+                } else if varying && !self.is_varying(given) {
+                    arm.yields[i] = self.fresh(ty, depth + 1, None);
+                    arm.body.push(Stmt::Let(arm.yields[i], Expr::Splat(given)));
+                }
+            }
+            results.push(self.fresh(ty, depth, None));
+        }
+        let (condition, regs) = (self.conform(condition, false), Regs::from_slice(&results));
+        self.push(Stmt::If(Box::new(If { condition, then, otherwise, results })));
+        regs
+    }
+
+    /// What `then` gives if the uniform `condition` holds, and otherwise `defaults`.
+    pub fn when(
+        &mut self,
+        condition: Reg,
+        defaults: &[Reg],
+        then: impl FnOnce(&mut Self) -> Regs,
+    ) -> Regs {
+        match self.constant(condition) {
+            Some(0) => return Regs::from_slice(defaults),
+            Some(_) => return then(self),
+            None => self.begin_arm(),
+        }
+        let yields = then(self);
+        let then = self.end_arm(&yields);
+        self.choose(condition, then, Arm { body: Vec::new(), yields: defaults.to_vec() })
+    }
+
+    /// Builds `body` in line, but apart: nothing is hoisted out of it, nothing that it defines is
+    /// used again, and its scratch memory is given back.
+    pub fn scope(&mut self, body: impl FnOnce(&mut Self)) {
+        let scratch = self.scratch;
+        self.begin_arm();
+        body(self);
+        let mut statements = self.leave();
+        self.scratch = scratch;
+        self.loads.clear();
+        let depth = self.frames.len() - 1;
+        self.frames[depth].body.append(&mut statements);
+    }
+
+    fn enter(&mut self, floor: usize) {
+        self.serials += 1;
+        self.frames.push(Frame { body: Vec::new(), floor, serial: self.serials });
+    }
+
+    fn leave(&mut self) -> Vec<Stmt> {
+        self.frames.pop().map(|frame| frame.body).unwrap_or_default()
+    }
+
+    fn push(&mut self, stmt: Stmt) {
+        let depth = self.frames.len() - 1;
+        self.frames[depth].body.push(stmt);
+    }
+
+    fn fresh(&mut self, ty: Ty, depth: usize, expr: Option<Expr>) -> Reg {
+        let serial = self.frames.get(depth).map_or(u32::MAX, |frame| frame.serial);
+        self.regs.push(RegInfo { ty, constant: None });
+        self.origins.push(Origin { depth: depth as u32, serial, expr });
+        Reg(self.regs.len() as u32 - 1)
+    }
+
+    fn intern(&mut self, ty: Ty, bits: u64) -> Reg {
+        *self.constants.entry((ty, bits)).or_insert_with(|| {
+            self.regs.push(RegInfo { ty, constant: Some(bits) });
+            self.origins.push(Origin::default());
+            Reg(self.regs.len() as u32 - 1)
+        })
+    }
+
+    /// The uniform register that a varying one repeats, if there is one.
+    fn unsplat(&mut self, reg: Reg) -> Reg {
+        match (self.regs[reg.index()], self.definition(reg)) {
+            (RegInfo { ty: Ty { kind, varying: true }, constant: Some(bits) }, _) => {
+                self.bits(kind, bits)
+            }
+            (_, Some(Expr::Splat(uniform))) => uniform,
+            _ => reg,
+        }
+    }
+
+    fn conform(&mut self, reg: Reg, varying: bool) -> Reg {
+        let reg = if varying { self.splat(reg) } else { self.unsplat(reg) };
+        assert!(
+            self.is_varying(reg) == varying,
+            "a varying value stands where one must be uniform"
+        );
+        reg
+    }
+
+    /// The outermost frame in which a computation on `operands` may stand.
+    fn depth_for(&self, operands: impl IntoIterator<Item = Reg>) -> usize {
+        let floor = self.frames[self.frames.len() - 1].floor;
+        operands.into_iter().fold(floor, |depth, reg| {
+            debug_assert!(self.is_visible(reg), "{reg:?} is used outside its block");
+            depth.max(self.origins[reg.index()].depth as usize)
+        })
+    }
+
+    fn place(&mut self, expr: Expr, ty: Ty) -> Reg {
+        let depth = self.depth_for(expr.operands());
+        if let Some(&known) = self.exprs.get(&expr).filter(|&&known| self.is_visible(known)) {
+            return known;
+        }
+        let reg = self.fresh(ty, depth, Some(expr));
+        self.frames[depth].body.push(Stmt::Let(reg, expr));
+        self.exprs.insert(expr, reg);
+        reg
+    }
+
+    /// Applies a move between lanes, which booleans make as integers.
+    fn as_number(&mut self, a: Reg, moved: impl FnOnce(&mut Self, Reg) -> Reg) -> Reg {
+        if self.kind(a) != Kind::Bool {
+            return moved(self, a);
+        }
+        let (one, zero) = (self.int(Kind::I32, 1), self.int(Kind::I32, 0));
+        let number = self.select(a, one, zero);
+        let number = moved(self, number);
+        self.compare(Relation::Ne, number, zero)
+    }
+
+    fn add_load(&mut self, kind: Kind, parts: usize, access: Access, stable: bool) -> Regs {
+        let Some((access, varying)) = self.normalise(access) else {
+            return Regs::from_elem(self.bits(kind, 0), parts);
+        };
+        let key = (access, kind, parts);
+        if let Some(known) =
+            self.loads.get(&key).filter(|known| stable && self.is_visible(known[0]))
+        {
+            return known.clone();
+        }
+        let depth = if stable { self.depth_for(access.operands()) } else { self.frames.len() - 1 };
+        let regs: Regs =
+            (0..parts).map(|_| self.fresh(Ty { kind, varying }, depth, None)).collect();
+        self.frames[depth].body.push(Stmt::Load(regs.clone(), access));
+        if stable {
+            self.loads.insert(key, regs.clone());
+        }
+        regs
+    }
+
+    /// `access` in the form that back ends expect, and whether it is varying; `None` if no lane
+    /// takes part.
+    fn normalise(&mut self, mut access: Access) -> Option<(Access, bool)> {
+        if let Base::Global(base) = &mut access.base {
+            *base = self.conform(*base, false);
+        }
+        access.index = access.index.map(|index| self.unsplat(index));
+        if let Some((index, bits)) =
+            access.index.and_then(|index| Some((index, self.constant(index)?)))
+        {
+            let value =
+                if self.kind(index) == Kind::I32 { (bits as i32).into() } else { bits as i64 };
+            access.offset = access.offset.wrapping_add(value.wrapping_mul(access.scale.into()));
+            access.index = None;
+        }
+        let mut varying =
+            access.stride != 0 || access.index.is_some_and(|index| self.is_varying(index));
+        access.mask = match access.mask {
+            Mask::First(0) => return None,
+            Mask::First(count) if count >= self.machine.width || !varying => Mask::All,
+            Mask::Where(mask) => {
+                let mask = self.unsplat(mask);
+                if self.is_varying(mask) && !varying {
+                    let index = access.index.unwrap_or_else(|| self.int(Kind::I32, 0));
+                    (access.index, varying) = (Some(self.splat(index)), true);
+                }
+                match self.constant(mask) {
+                    Some(0) => return None,
+                    Some(_) => Mask::All,
+                    None => Mask::Where(self.conform(mask, varying)),
+                }
+            }
+            other => other,
+        };
+        Some((access, varying))
+    }
+}
+
+fn commutes(op: Binary) -> bool {
+    use Binary::*;
+    matches!(
+        op,
+        Add | Mul | MulHighUnsigned | Min | Max | MinUnsigned | MaxUnsigned | And | Or | Xor
+    )
+}
