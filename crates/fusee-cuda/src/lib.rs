@@ -1,1 +1,18 @@
 //! Internal to Fusee: the CUDA device.
+//!
+//! Nothing of NVIDIA's is needed to build this crate. The driver is opened when a GPU is asked for,
+//! and each library when a program first needs it.
+
+mod device;
+mod driver;
+mod libraries;
+mod loader;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use device::Cuda;
+
+/// Locks `mutex`. No state here is left half changed by a panic, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,74 @@
+//! A GPU as the runtime sees it.
+
+use std::mem::MaybeUninit;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use fusee_runtime::{Address, Device, DeviceInfo, Fence, Pool, Result};
+
+use crate::driver::{Driver, Event, Gpu};
+use crate::libraries::Libraries;
+
+/// An NVIDIA GPU.
+pub struct Cuda {
+    info: DeviceInfo,
+    pub(crate) gpu: Arc<Gpu>,
+    pub(crate) libraries: Arc<Libraries>,
+}
+
+impl Cuda {
+    /// Every GPU that the driver lists, or an error that says why there is none.
+    ///
+    /// NVIDIA's libraries are looked for under `library_dirs` in order, and then in the usual
+    /// places. Each may be a CUDA installation, a `site-packages` folder, or the `nvidia` in one.
+    pub fn all(library_dirs: &[PathBuf]) -> Result<Vec<Cuda>> {
+        let driver = Driver::start(library_dirs)?;
+        let open = |ordinal| {
+            let gpu = Arc::new(driver.open(ordinal)?);
+            let info = DeviceInfo {
+                name: gpu.properties.name.clone(),
+                ordinal,
+                is_host: false,
+                memory: Some(gpu.properties.memory),
+                compute_capability: Some(gpu.properties.compute_capability),
+            };
+            Ok(Cuda { info, libraries: Libraries::new(gpu.clone(), library_dirs), gpu })
+        };
+        (0..driver.devices).map(open).collect()
+    }
+}
+
+impl Device for Cuda {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.gpu.pool
+    }
+
+    unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.upload(to, from) }
+    }
+
+    unsafe fn download(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.download(to, from) }
+    }
+
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.stream()?.copy(to, from, bytes) }
+    }
+
+    fn fence(&self) -> Result<Option<Box<dyn Fence>>> {
+        let event = Event::new(&self.gpu.context)?;
+        event.record()?;
+        Ok(Some(Box::new(event)))
+    }
+
+    fn native_stream(&self) -> Result<usize> {
+        Ok(self.gpu.stream()?.raw.0 as usize)
+    }
+}

@@ -1,0 +1,154 @@
+//! The CUDA driver: a GPU's context, its stream of work, its memory, kernels and graphs.
+
+mod api;
+mod graph;
+mod module;
+mod scratch;
+mod stream;
+mod transfer;
+
+use std::ffi::c_char;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use fusee_runtime::{Address, MemorySource, Pool, Result};
+
+use self::api::Api;
+pub(crate) use self::graph::Graph;
+pub(crate) use self::module::{Function, Launch};
+pub(crate) use self::scratch::Scratch;
+pub(crate) use self::stream::{Event, Stream};
+use self::transfer::Staging;
+use crate::loader::{Handle, Owned, c_text, open_driver, output, unavailable};
+
+/// The alignment of every allocation, which is what the libraries want of a workspace.
+pub(crate) const ALIGNMENT: usize = 256;
+
+/// The driver maps memory in pages of this size.
+const PAGE: usize = 2 << 20;
+
+/// The driver, started.
+pub(crate) struct Driver {
+    api: Arc<Api>,
+    pub(crate) devices: usize,
+}
+
+/// What a GPU is.
+#[derive(Clone, Debug)]
+pub(crate) struct Properties {
+    pub(crate) name: String,
+    pub(crate) memory: usize,
+    pub(crate) compute_capability: (u32, u32),
+    pub(crate) multiprocessors: u32,
+}
+
+impl Driver {
+    /// Opens and starts the driver, which must find at least one GPU.
+    pub(crate) fn start(roots: &[PathBuf]) -> Result<Self> {
+        let api = Arc::new(Api::bind(&open_driver(roots)?, str::to_owned)?);
+        // SAFETY: the flags must be zero, and the output is valid.
+        let count = unsafe { api.init(0).and_then(|()| output(|count| api.device_count(count))) };
+        let cause = match count {
+            Ok(devices @ 1..) => return Ok(Self { api, devices: devices as usize }),
+            Ok(_) => "the driver lists none".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        Err(unavailable(format!(
+            "no NVIDIA GPU is usable ({cause}): check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        )))
+    }
+
+    /// Takes up the GPU numbered `ordinal`.
+    pub(crate) fn open(&self, ordinal: usize) -> Result<Gpu> {
+        let api = &self.api;
+        // SAFETY: all outputs are valid, and `name` keeps its last zero. The primary context is
+        // shared with the rest of the process, and is never released.
+        unsafe {
+            let device = output(|device| api.device(device, ordinal as i32))?;
+            let attribute = |key| output(|v| api.device_attribute(v, key, device)).map(|v| v as u32);
+            let mut name = [0 as c_char; 256];
+            api.device_name(name.as_mut_ptr(), name.len() as i32 - 1, device)?;
+            let properties = Properties {
+                name: c_text(name.as_ptr()).unwrap_or_default(),
+                memory: output(|bytes| api.device_memory(bytes, device))?,
+                compute_capability: (
+                    attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+                    attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+                ),
+                multiprocessors: attribute(api::DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            };
+            let handle = output(|context| api.retain_context(context, device))?;
+            api.set_context(handle)?;
+            let new_stream = || {
+                Owned::new(api.destroy_stream, |s| api.create_stream(s, api::STREAM_NON_BLOCKING))
+            };
+            let context = Arc::new(Context { api: api.clone(), handle, stream: new_stream()? });
+            Ok(Gpu {
+                properties,
+                pool: Pool::new(DeviceMemory(context.clone())),
+                staging: Staging::default(),
+                capture_stream: Mutex::new(new_stream()?),
+                context,
+            })
+        }
+    }
+}
+
+/// One GPU.
+pub(crate) struct Gpu {
+    pub(crate) properties: Properties,
+    pub(crate) pool: Pool,
+    staging: Staging,
+    /// Graphs are recorded here, so that other threads can keep queueing real work meanwhile.
+    capture_stream: Mutex<Owned>,
+    pub(crate) context: Arc<Context>,
+}
+
+/// A GPU's primary context, and the one stream that all of our work on it goes through.
+pub(crate) struct Context {
+    api: Arc<Api>,
+    handle: Handle,
+    stream: Owned,
+}
+
+impl Context {
+    /// Makes this the calling thread's context, which the driver and the libraries act on.
+    pub(crate) fn enter(&self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { self.api.set_context(self.handle) }
+    }
+
+    /// Enters the context and waits for all queued work, before something that it may use is freed.
+    pub(crate) fn drain(&self) {
+        // SAFETY: the stream is alive. If this fails the context is lost, and no work is running.
+        let _ = self.enter().and_then(|()| unsafe { self.api.synchronize_stream(self.stream.raw) });
+    }
+}
+
+struct DeviceMemory(Arc<Context>);
+
+impl MemorySource for DeviceMemory {
+    fn alignment(&self) -> usize {
+        ALIGNMENT
+    }
+
+    fn granularity(&self) -> usize {
+        PAGE
+    }
+
+    fn acquire(&self, bytes: usize) -> Result<Option<Address>> {
+        let (api, mut address) = (&self.0.api, 0);
+        self.0.enter()?;
+        // SAFETY: the output is valid.
+        match unsafe { (api.allocate)(&mut address, bytes) } {
+            api::ERROR_OUT_OF_MEMORY => Ok(None),
+            status => api.check("cuMemAlloc", status).map(|()| Some(address)),
+        }
+    }
+
+    unsafe fn release(&self, address: Address, _bytes: usize) {
+        self.0.drain();
+        // SAFETY: the segment is ours, and idle. A failure means that it went with the context.
+        let _ = unsafe { self.0.api.free(address) };
+    }
+}

@@ -1,0 +1,73 @@
+//! Queues copies and events on a stream.
+
+use std::sync::Arc;
+
+use fusee_runtime::{Address, Fence, Result};
+
+use super::api::{self, Api};
+use super::{Context, Gpu};
+use crate::loader::{Handle, Owned};
+
+/// Where work is queued: the GPU's stream, or a graph that is being recorded.
+///
+/// One is obtained on the thread that uses it, with the GPU's context current.
+#[derive(Clone, Copy)]
+pub(crate) struct Stream<'a> {
+    pub(super) api: &'a Api,
+    pub(crate) raw: Handle,
+}
+
+impl Gpu {
+    /// The stream that runs work.
+    pub(crate) fn stream(&self) -> Result<Stream<'_>> {
+        self.context.enter()?;
+        Ok(Stream { api: &self.context.api, raw: self.context.stream.raw })
+    }
+}
+
+impl Stream<'_> {
+    /// Copies within the GPU. Nothing happens if the two ranges are the same.
+    ///
+    /// # Safety
+    /// Both ranges are the GPU's memory, and they are the same or apart.
+    pub(crate) unsafe fn copy(self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        if to == from || bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.api.copy(to, from, bytes, self.raw) }
+    }
+}
+
+/// A point in the GPU's stream.
+pub(crate) struct Event {
+    event: Owned,
+    context: Arc<Context>,
+}
+
+impl Event {
+    /// An event that counts as reached until it is first recorded.
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let api = &context.api;
+        context.enter()?;
+        // SAFETY: the entry points belong together.
+        let event = unsafe {
+            Owned::new(api.destroy_event, |event| api.create_event(event, api::EVENT_DISABLE_TIMING))
+        }?;
+        Ok(Self { event, context: context.clone() })
+    }
+
+    /// Moves the event to the stream's present end.
+    pub(crate) fn record(&self) -> Result<()> {
+        // SAFETY: the event and the stream are alive, and of one context.
+        unsafe { self.context.api.record_event(self.event.raw, self.context.stream.raw) }
+    }
+}
+
+impl Fence for Event {
+    fn wait(&self) -> Result<()> {
+        self.context.enter()?;
+        // SAFETY: the event is alive.
+        unsafe { self.context.api.synchronize_event(self.event.raw) }
+    }
+}

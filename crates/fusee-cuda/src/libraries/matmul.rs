@@ -1,0 +1,291 @@
+//! Matrix products through cuBLASLt.
+//!
+//! The library is column-major, and a row-major matrix is its own transpose there. So the product
+//! is asked for as `resultᵀ = rhsᵀ lhsᵀ`, which needs no copies.
+
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::ptr::from_ref;
+use std::sync::{Arc, OnceLock};
+
+use fusee_graph::{DType, MatMul, Precision, Strided};
+use fusee_runtime::{Address, Error, Result};
+
+use super::{BLAS_STATUSES, Call, OP_N, OP_T, Scalar, VECTOR_BYTES, int};
+use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
+
+pub(super) const PACKAGE: Package = Package {
+    name: "cuBLASLt",
+    wheel: "nvidia-cublas",
+    file: "libcublasLt.so.13",
+    companions: &[],
+};
+
+const R_32F: u32 = 0;
+const R_64F: u32 = 1;
+const R_16F: u32 = 2;
+const C_32F: u32 = 4;
+const C_64F: u32 = 5;
+const R_16BF: u32 = 14;
+const COMPUTE_32F: u32 = 68;
+const COMPUTE_64F: u32 = 70;
+const COMPUTE_32F_FAST_TF32: u32 = 77;
+
+const MATMUL_DESC_TRANSA: u32 = 3;
+const MATMUL_DESC_TRANSB: u32 = 4;
+const MATRIX_LAYOUT_BATCH_COUNT: u32 = 5;
+const MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: u32 = 6;
+const MATMUL_PREF_MAX_WORKSPACE_BYTES: u32 = 1;
+const MATMUL_PREF_REDUCTION_SCHEME_MASK: u32 = 3;
+const MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: u32 = 5;
+const MATMUL_PREF_MIN_ALIGNMENT_D_BYTES: u32 = 8;
+
+/// The only way of splitting a sum that we allow: it has a fixed order, and rounds once.
+const REDUCTION_SCHEME_COMPUTE_TYPE: u32 = 2;
+
+/// What NVIDIA advises for Hopper and later. A product takes only what its algorithm needs.
+const WORKSPACE_LIMIT: u64 = 32 << 20;
+
+/// `cublasLtMatmulHeuristicResult_t`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Suggestion {
+    algorithm: [u64; 8],
+    workspace_bytes: usize,
+    status: i32,
+    waves: f32,
+    reserved: [i32; 4],
+}
+const _: () = assert!(size_of::<Suggestion>() == 96);
+
+entry_points! {
+    struct Api {
+        create = "cublasLtCreate"(handle: *mut Handle);
+        destroy = "cublasLtDestroy"(handle: Handle);
+        create_product = "cublasLtMatmulDescCreate"(product: *mut Handle, compute: u32, scale: u32);
+        set_product = "cublasLtMatmulDescSetAttribute"(
+            product: Handle, attribute: u32, value: *const c_void, bytes: usize);
+        destroy_product = "cublasLtMatmulDescDestroy"(product: Handle);
+        create_layout = "cublasLtMatrixLayoutCreate"(
+            layout: *mut Handle, element: u32, rows: u64, columns: u64, leading: i64);
+        set_layout = "cublasLtMatrixLayoutSetAttribute"(
+            layout: Handle, attribute: u32, value: *const c_void, bytes: usize);
+        destroy_layout = "cublasLtMatrixLayoutDestroy"(layout: Handle);
+        create_preference = "cublasLtMatmulPreferenceCreate"(preference: *mut Handle);
+        set_preference = "cublasLtMatmulPreferenceSetAttribute"(
+            preference: Handle, attribute: u32, value: *const c_void, bytes: usize);
+        destroy_preference = "cublasLtMatmulPreferenceDestroy"(preference: Handle);
+        suggest = "cublasLtMatmulAlgoGetHeuristic"(
+            handle: Handle, product: Handle, a: Handle, b: Handle, c: Handle, d: Handle,
+            preference: Handle, wanted: i32, found: *mut Suggestion, count: *mut i32);
+        multiply = "cublasLtMatmul"(
+            handle: Handle, product: Handle, alpha: *const c_void, a: Address, a_layout: Handle,
+            b: Address, b_layout: Handle, beta: *const c_void, c: Address, c_layout: Handle,
+            d: Address, d_layout: Handle, algorithm: *const [u64; 8],
+            workspace: Address, workspace_bytes: usize, stream: Handle);
+    }
+}
+
+impl Api {
+    fn describe(&self, status: i32) -> String {
+        status_name(BLAS_STATUSES, status)
+    }
+
+    /// Sets an attribute.
+    ///
+    /// # Safety
+    /// `setter` suits `object`, and `T` is the attribute's type.
+    unsafe fn set<T>(
+        &self,
+        setter: unsafe fn(&Self, Handle, u32, *const c_void, usize) -> Result<()>,
+        object: &Owned,
+        attribute: u32,
+        value: T,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { setter(self, object.raw, attribute, from_ref(&value).cast(), size_of::<T>()) }
+    }
+}
+
+/// The library, with a handle that any number of threads may share.
+pub(super) struct BlasLt {
+    api: Api,
+    handle: Owned,
+}
+
+impl BlasLt {
+    pub(super) fn open(roots: &[PathBuf]) -> Result<Self> {
+        let api = Api::bind(&PACKAGE.open(roots)?, str::to_owned)?;
+        // SAFETY: the entry points belong together.
+        let handle = unsafe { Owned::new(api.destroy, |handle| api.create(handle)) }?;
+        Ok(Self { api, handle })
+    }
+}
+
+/// The library's name for an element type.
+pub(super) fn element_type(dtype: DType) -> Option<u32> {
+    Some(match dtype {
+        DType::F16 => R_16F,
+        DType::BF16 => R_16BF,
+        DType::F32 => R_32F,
+        DType::F64 => R_64F,
+        DType::C64 => C_32F,
+        DType::C128 => C_64F,
+        _ => return None,
+    })
+}
+
+/// An operand as the library sees it: the transpose of ours.
+#[derive(Debug, PartialEq)]
+struct ColumnMajor {
+    /// The rows and columns of what is stored.
+    shape: [usize; 2],
+    leading: usize,
+    op: u32,
+}
+
+impl ColumnMajor {
+    fn of(strides: Strided, rows: usize, columns: usize) -> Self {
+        // The step along a dimension of one element means nothing, but the library checks it.
+        let stored = |shape: [usize; 2], step: usize, op| {
+            Self { shape, leading: if shape[1] == 1 { shape[0] } else { step }, op }
+        };
+        let rows_are_dense = strides.column == 1 || columns == 1;
+        if rows_are_dense && (rows == 1 || strides.row >= columns) {
+            stored([columns, rows], strides.row, OP_N)
+        } else {
+            stored([rows, columns], strides.column, OP_T)
+        }
+    }
+}
+
+/// A product that is ready to be queued.
+pub(super) struct Product {
+    library: Arc<BlasLt>,
+    problem: MatMul,
+    operand_type: DType,
+    description: Owned,
+    /// Of `rhs`, `lhs` and the result.
+    layouts: [Owned; 3],
+    /// The algorithm for each alignment, by its logarithm.
+    algorithms: [OnceLock<Result<Suggestion>>; VECTOR_BYTES.ilog2() as usize + 1],
+}
+
+impl Product {
+    pub(super) fn plan(library: Arc<BlasLt>, problem: &MatMul, operands: DType) -> Result<Self> {
+        let MatMul { batch, m, n, k, lhs, rhs, dtype, precision } = *problem;
+        let api = &library.api;
+        let element = |dtype| element_type(dtype).ok_or_else(|| super::refuse("matmul", dtype));
+        let compute = match operands {
+            DType::F64 | DType::C128 => COMPUTE_64F,
+            DType::F32 if precision != Precision::Highest => COMPUTE_32F_FAST_TF32,
+            _ => COMPUTE_32F,
+        };
+        let scale = element(if dtype.is_narrow_float() { DType::F32 } else { dtype })?;
+        let (a, b) = (ColumnMajor::of(rhs, k, n), ColumnMajor::of(lhs, m, k));
+        let result = ColumnMajor { shape: [n, m], leading: n, op: OP_N };
+        // SAFETY: the entry points belong together, and each attribute has its documented type.
+        let (description, layouts) = unsafe {
+            let layout = |matrix: &ColumnMajor, dtype, step: usize| -> Result<Owned> {
+                let ([rows, columns], element) = (matrix.shape.map(|n| n as u64), element(dtype)?);
+                let layout = Owned::new(api.destroy_layout, |layout| {
+                    api.create_layout(layout, element, rows, columns, matrix.leading as i64)
+                })?;
+                if batch > 1 {
+                    let set = Api::set_layout;
+                    api.set(set, &layout, MATRIX_LAYOUT_BATCH_COUNT, int(batch)?)?;
+                    api.set(set, &layout, MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, step as i64)?;
+                }
+                Ok(layout)
+            };
+            let product = Owned::new(api.destroy_product, |p| api.create_product(p, compute, scale))?;
+            api.set(Api::set_product, &product, MATMUL_DESC_TRANSA, a.op)?;
+            api.set(Api::set_product, &product, MATMUL_DESC_TRANSB, b.op)?;
+            let (a, b) = (layout(&a, operands, rhs.batch)?, layout(&b, operands, lhs.batch)?);
+            (product, [a, b, layout(&result, dtype, m * n)?])
+        };
+        let (problem, algorithms) = (problem.clone(), Default::default());
+        let product =
+            Self { library, problem, operand_type: operands, description, layouts, algorithms };
+        // Buffers are nearly always aligned, so this is the algorithm that will be wanted.
+        product.algorithm(product.starts(&[0, 0], 0))?;
+        Ok(product)
+    }
+
+    /// Where the first matrices of `rhs`, `lhs` and the result start.
+    fn starts(&self, operands: &[Address], result: Address) -> [Address; 3] {
+        let (MatMul { lhs, rhs, .. }, size) = (&self.problem, self.operand_type.size());
+        [operands[1] + rhs.offset * size, operands[0] + lhs.offset * size, result]
+    }
+
+    fn algorithm(&self, starts: [Address; 3]) -> Result<&Suggestion> {
+        let MatMul { batch, m, n, lhs, rhs, dtype, .. } = self.problem;
+        let steps = ((lhs.batch | rhs.batch) * self.operand_type.size()) | (m * n * dtype.size());
+        let steps = if batch > 1 { steps } else { 0 };
+        let log = starts.iter().fold(VECTOR_BYTES | steps, |bits, a| bits | a).trailing_zeros();
+        let algorithm = self.algorithms[log as usize].get_or_init(|| self.suggest(1 << log));
+        algorithm.as_ref().map_err(Error::clone)
+    }
+
+    fn suggest(&self, alignment: u32) -> Result<Suggestion> {
+        let BlasLt { api, handle } = &*self.library;
+        let [a, b, d] = self.layouts.each_ref().map(|layout| layout.raw);
+        let mut found = Suggestion::default();
+        // SAFETY: the entry points belong together, each attribute has its documented type, and
+        // there is room for the one suggestion asked for.
+        let count = unsafe {
+            let wishes = Owned::new(api.destroy_preference, |p| api.create_preference(p))?;
+            let set = Api::set_preference;
+            api.set(set, &wishes, MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_LIMIT)?;
+            api.set(set, &wishes, MATMUL_PREF_REDUCTION_SCHEME_MASK, REDUCTION_SCHEME_COMPUTE_TYPE)?;
+            for matrix in MATMUL_PREF_MIN_ALIGNMENT_A_BYTES..=MATMUL_PREF_MIN_ALIGNMENT_D_BYTES {
+                api.set(set, &wishes, matrix, alignment)?;
+            }
+            let product = self.description.raw;
+            output(|n| api.suggest(handle.raw, product, a, b, d, d, wishes.raw, 1, &mut found, n))?
+        };
+        if count == 0 || found.status != 0 {
+            return Err(Error::unsupported(format!("cuBLASLt cannot compute {:?}", self.problem)));
+        }
+        Ok(found)
+    }
+
+    /// # Safety
+    /// The call's buffers have the types that were planned for.
+    pub(super) unsafe fn queue(&self, call: &mut Call) -> Result<()> {
+        let BlasLt { api, handle } = &*self.library;
+        let starts @ [a, b, d] = self.starts(call.operands, call.results[0]);
+        let Suggestion { algorithm, workspace_bytes: bytes, .. } = self.algorithm(starts)?;
+        let workspace = if *bytes == 0 { 0 } else { call.scratch(*bytes)? };
+        let [la, lb, ld] = self.layouts.each_ref().map(|layout| layout.raw);
+        let (one, zero) = (Scalar::one(self.problem.dtype), Scalar::zero());
+        let (product, stream) = (self.description.raw, call.stream.raw);
+        // SAFETY: the caller's promise. With a zero `beta`, the result is written and not read.
+        unsafe {
+            api.multiply(
+                handle.raw, product, one, a, la, b, lb, zero, d, ld, d, ld, algorithm, workspace,
+                *bytes, stream,
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_layout_addresses_the_right_elements_with_a_legal_leading_dimension() {
+        for (rows, columns, spare) in (0..18).map(|i| (1 + i % 3, 1 + i / 3 % 3, i / 9)) {
+            for (row, column) in [(columns + spare, 1), (1, rows + spare)] {
+                let seen = ColumnMajor::of(Strided { offset: 0, batch: 0, row, column }, rows, columns);
+                assert!(seen.leading >= seen.shape[0], "{seen:?}");
+                for (i, j) in (0..rows * columns).map(|at| (at / columns, at % columns)) {
+                    let [inner, outer] = if seen.op == OP_N { [j, i] } else { [i, j] };
+                    assert!(inner < seen.shape[0] && outer < seen.shape[1], "{seen:?}");
+                    assert_eq!(inner + outer * seen.leading, i * row + j * column, "{seen:?}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,321 @@
+//! Serves a graph's routines with NVIDIA's libraries, each opened when it is first needed.
+//!
+//! A problem is checked at once, but loading a library and choosing an algorithm take a tenth of a
+//! second or more. So they happen on a background thread, and only a call that comes first waits.
+
+mod convolution;
+mod cudnn;
+mod fft;
+mod helpers;
+mod linalg;
+mod matmul;
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+use std::path::PathBuf;
+use std::ptr::from_ref;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::thread::JoinHandle;
+
+use fusee_graph::{DType, Routine, Type};
+use fusee_runtime::{Address, Error, Pool, Result};
+use rustc_hash::FxHashMap;
+
+use self::helpers::Helpers;
+use crate::driver::{Gpu, Scratch, Stream};
+use crate::loader::Package;
+use crate::lock;
+
+/// No kernel of the libraries gains from addresses that are more aligned than this.
+const VECTOR_BYTES: usize = 16;
+
+const OP_N: u32 = 0;
+const OP_T: u32 = 1;
+const OP_C: u32 = 2;
+
+const BLAS_STATUSES: &[(i32, &str)] = &[
+    (1, "not initialised"),
+    (3, "out of memory"),
+    (7, "invalid value"),
+    (8, "wrong architecture"),
+    (13, "execution failed"),
+    (14, "internal error"),
+    (15, "not supported"),
+];
+
+/// An extent, for an entry point that takes 32 bits.
+fn int(extent: usize) -> Result<i32> {
+    i32::try_from(extent).map_err(|_| {
+        Error::unsupported(format!("an extent of {extent} is too large for NVIDIA's libraries"))
+    })
+}
+
+fn refuse(routine: &str, dtype: DType) -> Error {
+    Error::unsupported(format!("{routine} of {dtype} is not supported on the GPU"))
+}
+
+/// The factors `alpha` and `beta`, which are passed by address. A complex number starts with its
+/// real part, so one constant serves a real type and its complex one.
+struct Scalar;
+
+impl Scalar {
+    fn one(dtype: DType) -> *const c_void {
+        #[repr(align(16))]
+        struct Aligned<T>([T; 2]);
+        match dtype.real() {
+            DType::F64 => from_ref(&const { &Aligned([1.0_f64, 0.0]) }.0).cast(),
+            _ => from_ref(&const { &Aligned([1.0_f32, 0.0]) }.0).cast(),
+        }
+    }
+
+    fn zero() -> *const c_void {
+        from_ref(&0_u128).cast()
+    }
+}
+
+/// A routine with the types of its operands and results.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Problem {
+    pub(crate) routine: Routine,
+    pub(crate) operands: Vec<Type>,
+    pub(crate) results: Vec<Type>,
+}
+
+/// The buffers of one call, and where its work goes.
+pub(crate) struct Call<'a> {
+    pub(crate) stream: Stream<'a>,
+    pub(crate) operands: &'a [Address],
+    pub(crate) results: &'a [Address],
+    pub(crate) pool: &'a Pool,
+    pub(crate) scratch: &'a mut Scratch,
+}
+
+impl Call<'_> {
+    pub(crate) fn scratch(&mut self, bytes: usize) -> Result<Address> {
+        self.scratch.take(self.pool, bytes)
+    }
+
+    /// Does `work` on buffers that are aligned to [`VECTOR_BYTES`], using copies of any that are not.
+    ///
+    /// # Safety
+    /// The buffers have the problem's types.
+    unsafe fn aligned(
+        &mut self,
+        problem: &Problem,
+        work: impl FnOnce(&mut Call) -> Result<()>,
+    ) -> Result<()> {
+        let mut stand_ins = |buffers: &[Address], types: &[Type]| -> Result<Vec<Address>> {
+            let stand_in = |(&buffer, of): (&Address, &Type)| match buffer % VECTOR_BYTES {
+                0 => Ok(buffer),
+                _ => self.scratch.take(self.pool, of.bytes()),
+            };
+            buffers.iter().zip(types).map(stand_in).collect()
+        };
+        let operands = &stand_ins(self.operands, &problem.operands)?;
+        let results = &stand_ins(self.results, &problem.results)?;
+        let stream = self.stream;
+        let copy = |to: &[Address], from: &[Address], types: &[Type]| {
+            // SAFETY: the caller's promise. A stand-in is its buffer, or a new one of that size.
+            (0..to.len()).try_for_each(|i| unsafe { stream.copy(to[i], from[i], types[i].bytes()) })
+        };
+        copy(operands, self.operands, &problem.operands)?;
+        work(&mut Call { stream, operands, results, pool: self.pool, scratch: self.scratch })?;
+        copy(self.results, results, &problem.results)
+    }
+}
+
+type Lazy<T> = OnceLock<Result<Arc<T>>>;
+
+/// One GPU's handles to the libraries.
+pub(crate) struct Libraries {
+    roots: Vec<PathBuf>,
+    /// Equal problems are planned once, for as long as some program holds them.
+    prepared: Mutex<FxHashMap<Problem, Weak<Prepared>>>,
+    helpers: Lazy<Helpers>,
+    blas_lt: Lazy<matmul::BlasLt>,
+    blas: Lazy<linalg::Blas>,
+    solver: Lazy<linalg::Solver>,
+    dnn: Lazy<cudnn::Dnn>,
+    fft: Lazy<fft::Api>,
+    gpu: Arc<Gpu>,
+}
+
+impl Drop for Libraries {
+    fn drop(&mut self) {
+        self.gpu.context.drain();
+    }
+}
+
+impl Libraries {
+    /// Libraries that will be looked for under `roots`, and then in the usual places.
+    pub(crate) fn new(gpu: Arc<Gpu>, roots: &[PathBuf]) -> Arc<Self> {
+        Arc::new(Self {
+            roots: roots.to_vec(),
+            prepared: Mutex::default(),
+            helpers: Lazy::new(),
+            blas_lt: Lazy::new(),
+            blas: Lazy::new(),
+            solver: Lazy::new(),
+            dnn: Lazy::new(),
+            fft: Lazy::new(),
+            gpu,
+        })
+    }
+
+    fn get<'a, T>(
+        &self,
+        slot: &'a Lazy<T>,
+        open: impl FnOnce(&[PathBuf]) -> Result<T>,
+    ) -> Result<&'a Arc<T>> {
+        slot.get_or_init(|| open(&self.roots).map(Arc::new)).as_ref().map_err(Error::clone)
+    }
+
+    fn helpers(&self) -> Result<&Arc<Helpers>> {
+        self.get(&self.helpers, |_| Helpers::load(&self.gpu))
+    }
+
+    fn blas(&self) -> Result<&Arc<linalg::Blas>> {
+        self.get(&self.blas, linalg::Blas::open)
+    }
+
+    fn solver(&self) -> Result<&Arc<linalg::Solver>> {
+        self.get(&self.solver, linalg::Solver::open)
+    }
+
+    /// Accepts a problem if a library serves it and is installed. Nothing is loaded yet.
+    pub(crate) fn prepare(self: &Arc<Self>, problem: Problem) -> Result<Arc<Prepared>> {
+        let mut prepared = lock(&self.prepared);
+        if let Some(known) = prepared.get(&problem).and_then(Weak::upgrade) {
+            return Ok(known);
+        }
+        let (dtype, name) = (problem.operands[0].dtype, problem.routine.name());
+        let (served, package, can_record) = match problem.routine {
+            Routine::MatMul(_) => (matmul::element_type(dtype).is_some(), &matmul::PACKAGE, true),
+            Routine::Convolution(_) => {
+                (convolution::element_type(dtype).is_some(), &cudnn::PACKAGE, true)
+            }
+            Routine::Fft(_) => (linalg::TYPES.contains(&dtype), &fft::PACKAGE, true),
+            Routine::Linalg { kind, column_major: true } => {
+                let method = linalg::Method::choose(kind, &problem)?;
+                (linalg::TYPES.contains(&dtype), method.package(), method.can_record())
+            }
+            _ => return Err(Error::internal(format!("no library takes this form of {name}"))),
+        };
+        if !served {
+            return Err(refuse(name, dtype));
+        }
+        package.locate(&self.roots)?;
+        let (plan, libraries) = (OnceLock::new(), self.clone());
+        let new = Arc::new(Prepared { problem: problem.clone(), package, can_record, plan, libraries });
+        if prepared.len() == prepared.capacity() {
+            prepared.retain(|_, entry| entry.strong_count() > 0);
+        }
+        prepared.insert(problem, Arc::downgrade(&new));
+        Ok(new)
+    }
+
+    fn plan(&self, problem: &Problem) -> Result<Plan> {
+        self.gpu.context.enter()?;
+        let first = &problem.operands[0];
+        Ok(match &problem.routine {
+            Routine::MatMul(product) => {
+                let library = self.get(&self.blas_lt, matmul::BlasLt::open)?.clone();
+                Plan::Product(Box::new(matmul::Product::plan(library, product, first.dtype)?))
+            }
+            Routine::Convolution(convolution) => {
+                let library = self.get(&self.dnn, cudnn::Dnn::open)?;
+                Plan::Convolution(convolution::plan(library, convolution, first.dtype)?)
+            }
+            Routine::Fft(fft) => {
+                let api = self.get(&self.fft, fft::Api::open)?.clone();
+                Plan::Transform(fft::Transform::plan(api, || self.helpers().cloned(), fft, first)?)
+            }
+            &Routine::Linalg { kind, .. } => {
+                let method = linalg::Method::choose(kind, problem)?;
+                method.warm(self)?;
+                Plan::Linalg(method)
+            }
+            Routine::ArgSort(_) => return Err(Error::internal("sorting is not a library's")),
+        })
+    }
+}
+
+enum Plan {
+    Product(Box<matmul::Product>),
+    Convolution(cudnn::Engine),
+    Transform(fft::Transform),
+    Linalg(linalg::Method),
+}
+
+/// A problem that was accepted. Once its algorithm is chosen, it never changes.
+pub(crate) struct Prepared {
+    problem: Problem,
+    package: &'static Package,
+    /// Whether the call can be part of a CUDA graph.
+    pub(crate) can_record: bool,
+    plan: OnceLock<Result<Plan>>,
+    libraries: Arc<Libraries>,
+}
+
+impl Drop for Prepared {
+    fn drop(&mut self) {
+        // These plans can own memory and code on the GPU.
+        if let Some(Ok(Plan::Convolution(_) | Plan::Transform(_))) = self.plan.get() {
+            self.libraries.gpu.context.drain();
+        }
+    }
+}
+
+impl Prepared {
+    fn plan(&self) -> Result<&Plan> {
+        self.plan.get_or_init(|| self.libraries.plan(&self.problem)).as_ref().map_err(Error::clone)
+    }
+
+    /// Queues the routine.
+    ///
+    /// # Safety
+    /// The call's buffers are the GPU's memory, have the problem's types, and do not overlap.
+    pub(crate) unsafe fn queue(&self, call: &mut Call) -> Result<()> {
+        let problem = &self.problem;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.plan()? {
+                Plan::Product(product) => product.queue(call),
+                Plan::Convolution(engine) => call.aligned(problem, |call| engine.queue(call)),
+                Plan::Transform(transform) => call.aligned(problem, |call| transform.queue(call)),
+                Plan::Linalg(method) => method.queue(&self.libraries, problem, call),
+            }
+        }
+    }
+}
+
+/// Background threads, which their starter waits for when it ends. A process that exited under one
+/// would tear a library down while it was still starting.
+#[derive(Default)]
+struct Warming(Vec<JoinHandle<()>>);
+
+impl Drop for Warming {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+thread_local! {
+    static WARMING: RefCell<Warming> = RefCell::default();
+}
+
+/// Plans these problems in the background, in order, on one thread for each library.
+pub(crate) fn warm<'a>(problems: impl IntoIterator<Item = &'a Arc<Prepared>>) {
+    let mut queues: FxHashMap<&str, Vec<Weak<Prepared>>> = FxHashMap::default();
+    for problem in problems.into_iter().filter(|problem| problem.plan.get().is_none()) {
+        queues.entry(problem.package.name).or_default().push(Arc::downgrade(problem));
+    }
+    WARMING.with_borrow_mut(|Warming(threads)| {
+        threads.retain(|thread| !thread.is_finished());
+        for queue in queues.into_values() {
+            // A failure is kept for the first call, which also plans if no thread could start.
+            let work = move || queue.iter().filter_map(Weak::upgrade).for_each(|p| drop(p.plan()));
+            threads.extend(std::thread::Builder::new().name("fusee-warm".into()).spawn(work));
+        }
+    });
+}
