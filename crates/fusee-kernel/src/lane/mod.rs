@@ -8,12 +8,16 @@
 //! Registers are in SSA form. One defined in a block is not visible after it.
 
 mod builder;
+mod check;
 mod eval;
+mod interpret;
 mod print;
 mod simplify;
 
 pub use builder::{Builder, Machine, Regs};
+pub use check::check;
 pub use eval::evaluate;
+pub use interpret::{Fault, address, interpret};
 
 use smallvec::SmallVec;
 
