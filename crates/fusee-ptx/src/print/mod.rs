@@ -1,0 +1,269 @@
+//! Prints a lane function as a PTX entry: registers and control flow.
+//!
+//! The assembler's time is proportional to the number of instructions, and is nearly all of the
+//! time that compiling for a GPU takes. So whatever can be an immediate or another name for a
+//! register is one. A uniform value is simply computed by every lane.
+
+/// Appends one instruction.
+macro_rules! emit {
+    ($printer:expr, $($format:tt)*) => {
+        $printer.line(format_args!($($format)*))
+    };
+}
+
+mod expr;
+mod memory;
+mod operand;
+
+use std::fmt::{self, Write};
+
+use fusee_kernel::lane::{Arm, Function, If, Kind, Loop, Reg, Stmt};
+
+use crate::arch::{Arch, WIDTH};
+use memory::{Addresses, Touches};
+use operand::{Class, Operand};
+
+/// What a module for `arch` starts with. Any number of [entries](entry) follow it.
+pub fn module_header(arch: Arch) -> String {
+    // Version 8.1 is the first to allow over 4 KiB of parameters.
+    format!(".version 8.1\n.target {}\n.address_size 64\n", arch.dialect())
+}
+
+/// The kernel `name`, which runs each task of `function` as one block of a one-dimensional grid.
+///
+/// # Panics
+///
+/// If the function was not built for [`Arch::machine`], or calls the host.
+pub fn entry(function: &Function, name: &str, arch: Arch) -> String {
+    assert_eq!(function.width, WIDTH, "the function is for another machine");
+    let mut printer = Printer::new(function, arch);
+    printer.block(&function.body);
+
+    let parameters: Vec<_> = (0..function.arguments).map(|i| format!(".param .u64 a{i}")).collect();
+    let (parameters, threads) = (parameters.join(", "), function.warps * WIDTH);
+    let mut text = format!("\n.visible .entry {name}({parameters})\n.reqntid {threads}\n{{\n");
+    for (class, count) in Class::ALL.into_iter().zip(printer.counts) {
+        if count > 0 {
+            text += &format!("\t.reg .{} %{}<{count}>;\n", class.bits(), class.prefix());
+        }
+    }
+    if function.scratch > 0 {
+        text += &format!("\t.shared .align 64 .b8 scratch[{}];\n", function.scratch);
+    }
+    text + &printer.preamble + &printer.text + "\tret;\n}\n"
+}
+
+/// Values that the entry makes once, at its start, if anything uses them.
+#[derive(Clone, Copy)]
+enum Fixed {
+    Thread,
+    Lane,
+    Scratch,
+    /// Whether this is the first lane of its warp.
+    Leader,
+}
+
+struct Printer<'a> {
+    function: &'a Function,
+    arch: Arch,
+    preamble: String,
+    text: String,
+    /// Where each register of the function lives, once it is defined.
+    homes: Vec<Option<Operand>>,
+    /// How many registers of each class are in use.
+    counts: [u32; Class::ALL.len()],
+    labels: u32,
+    fixed: [Option<Operand>; 4],
+    addresses: Addresses,
+    /// The accesses since the lanes of the warp last met.
+    unordered: Touches,
+    /// The accesses in the innermost loop so far.
+    in_loop: Touches,
+}
+
+impl<'a> Printer<'a> {
+    fn new(function: &'a Function, arch: Arch) -> Self {
+        Printer {
+            function,
+            arch,
+            preamble: String::new(),
+            text: String::new(),
+            homes: vec![None; function.reg_count()],
+            counts: Default::default(),
+            labels: 0,
+            fixed: Default::default(),
+            addresses: Addresses::default(),
+            unordered: Touches::default(),
+            in_loop: Touches::default(),
+        }
+    }
+
+    fn line(&mut self, instruction: fmt::Arguments<'_>) {
+        // Writing to a string cannot fail.
+        let _ = writeln!(self.text, "\t{instruction};");
+    }
+
+    fn new_label(&mut self) -> String {
+        self.labels += 1;
+        format!("L{}", self.labels)
+    }
+
+    fn place_label(&mut self, label: &str) {
+        self.text.extend([label, ":\n"]);
+    }
+
+    fn kind(&self, reg: Reg) -> Kind {
+        self.function.ty(reg).kind
+    }
+
+    fn fresh(&mut self, class: Class) -> Operand {
+        self.counts[class as usize] += 1;
+        Operand::Register(class, self.counts[class as usize] - 1)
+    }
+
+    /// Gives `reg` a register of its own.
+    fn define(&mut self, reg: Reg) -> Operand {
+        let home = self.fresh(self.kind(reg).into());
+        *self.homes[reg.index()].insert(home)
+    }
+
+    fn operand(&self, reg: Reg) -> Operand {
+        match self.function.constant(reg) {
+            Some(bits) => Operand::Immediate(self.kind(reg), bits),
+            None => self.homes[reg.index()].expect("a register is used before it is defined"),
+        }
+    }
+
+    /// `reg` where the syntax allows no immediate.
+    fn register(&mut self, reg: Reg) -> Operand {
+        match self.operand(reg) {
+            immediate @ Operand::Immediate(..) => self.copy(immediate),
+            register => register,
+        }
+    }
+
+    fn assign(&mut self, to: Operand, from: Operand) {
+        if to != from {
+            emit!(self, "mov.{} {to}, {}", to.class().bits(), from.untyped());
+        }
+    }
+
+    fn copy(&mut self, from: Operand) -> Operand {
+        let to = self.fresh(from.class());
+        self.assign(to, from);
+        to
+    }
+
+    /// A new register that holds the result of one instruction.
+    fn compute(&mut self, class: Class, opcode: impl fmt::Display, from: &[Operand]) -> Operand {
+        let result = self.fresh(class);
+        emit!(self, "{opcode} {result}, {}", operand::List(from));
+        result
+    }
+
+    fn fixed(&mut self, which: Fixed) -> Operand {
+        if let Some(known) = self.fixed[which as usize] {
+            return known;
+        }
+        let (class, opcode, sources) = match which {
+            Fixed::Thread => (Class::Word, "mov.u32", "%tid.x".to_owned()),
+            Fixed::Lane if self.function.warps == 1 => return self.fixed(Fixed::Thread),
+            Fixed::Lane => (Class::Word, "and.b32", format!("{}, 31", self.fixed(Fixed::Thread))),
+            Fixed::Scratch => (Class::Word, "mov.u32", "scratch".to_owned()),
+            Fixed::Leader => {
+                (Class::Flag, "setp.eq.s32", format!("{}, 0", self.fixed(Fixed::Lane)))
+            }
+        };
+        let register = self.fresh(class);
+        self.preamble += &format!("\t{opcode} {register}, {sources};\n");
+        *self.fixed[which as usize].insert(register)
+    }
+
+    fn block(&mut self, body: &[Stmt]) {
+        let outer = self.addresses.mark();
+        for stmt in body {
+            match stmt {
+                Stmt::Let(reg, expr) => self.homes[reg.index()] = Some(self.expr(*expr)),
+                Stmt::Load(parts, access) => self.load(parts, access),
+                Stmt::Store(parts, access) => self.store(parts, access),
+                Stmt::Loop(repeated) => self.repeat(repeated),
+                Stmt::If(branch) => self.branch(branch),
+                Stmt::Barrier if self.function.warps == 1 => self.meet(),
+                Stmt::Barrier => {
+                    emit!(self, "bar.sync 0");
+                    self.unordered = Touches::default();
+                }
+                Stmt::Call(_) => panic!("a GPU kernel cannot call the host"),
+            }
+        }
+        self.addresses.forget_since(outer);
+    }
+
+    /// Orders the memory accesses of the warp's lanes.
+    fn meet(&mut self) {
+        emit!(self, "bar.warp.sync -1");
+        self.unordered = Touches::default();
+    }
+
+    fn repeat(&mut self, repeated: &Loop) {
+        let mut currents = Vec::new();
+        for carried in &repeated.carried {
+            let current = self.define(carried.current);
+            self.assign(current, self.operand(carried.init));
+            currents.push(current);
+        }
+        let top = self.new_label();
+        self.place_label(&top);
+        let outer = std::mem::take(&mut self.in_loop);
+        self.block(&repeated.body);
+        if self.unordered.conflicts_with(self.in_loop) {
+            self.meet();
+        }
+        self.in_loop |= outer;
+
+        // All carried values change at once, so one that is still to be read is set aside first.
+        let spare = |source: Operand, target: Option<Operand>, printer: &mut Self| {
+            let overwritten = Some(source) != target && currents.contains(&source);
+            if overwritten { printer.copy(source) } else { source }
+        };
+        let again = spare(self.register(repeated.repeat), None, self);
+        let nexts: Vec<_> = (repeated.carried.iter().zip(&currents))
+            .map(|(carried, &current)| spare(self.operand(carried.next), Some(current), self))
+            .collect();
+        for (&current, next) in currents.iter().zip(nexts) {
+            self.assign(current, next);
+        }
+        emit!(self, "@{again} bra.uni {top}");
+    }
+
+    fn branch(&mut self, branch: &If) {
+        let results: Vec<_> = branch.results.iter().map(|&reg| self.define(reg)).collect();
+        let (condition, skip) = (self.register(branch.condition), self.new_label());
+        let before = self.unordered;
+        // An arm that only yields needs no code of its own: the other overwrites its values.
+        let one_armed = branch.otherwise.body.is_empty();
+        if one_armed {
+            self.arm(&branch.otherwise, &results);
+        }
+        emit!(self, "@!{condition} bra.uni {skip}");
+        self.arm(&branch.then, &results);
+        let after_then = std::mem::replace(&mut self.unordered, before);
+        if one_armed {
+            self.place_label(&skip);
+        } else {
+            let end = self.new_label();
+            emit!(self, "bra.uni {end}");
+            self.place_label(&skip);
+            self.arm(&branch.otherwise, &results);
+            self.place_label(&end);
+        }
+        self.unordered |= after_then;
+    }
+
+    fn arm(&mut self, arm: &Arm, results: &[Operand]) {
+        self.block(&arm.body);
+        for (&result, &given) in results.iter().zip(&arm.yields) {
+            self.assign(result, self.operand(given));
+        }
+    }
+}
