@@ -7,6 +7,8 @@ mod device;
 mod driver;
 mod libraries;
 mod loader;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

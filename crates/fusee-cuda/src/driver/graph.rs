@@ -22,7 +22,8 @@ impl Gpu {
             let outcome = catch_panic(|| work(stream));
             let graph = Owned::new(api.destroy_graph, |graph| api.end_capture(stream.raw, graph));
             let graph = outcome.and(graph)?;
-            Owned::new(api.destroy_instance, |ready| api.instantiate(ready, graph.raw, 0)).map(Graph)
+            Owned::new(api.destroy_instance, |ready| api.instantiate(ready, graph.raw, 0))
+                .map(Graph)
         }
     }
 }

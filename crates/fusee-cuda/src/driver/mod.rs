@@ -65,7 +65,8 @@ impl Driver {
         // shared with the rest of the process, and is never released.
         unsafe {
             let device = output(|device| api.device(device, ordinal as i32))?;
-            let attribute = |key| output(|v| api.device_attribute(v, key, device)).map(|v| v as u32);
+            let attribute =
+                |key| output(|v| api.device_attribute(v, key, device)).map(|v| v as u32);
             let mut name = [0 as c_char; 256];
             api.device_name(name.as_mut_ptr(), name.len() as i32 - 1, device)?;
             let properties = Properties {

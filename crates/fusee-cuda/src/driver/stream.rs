@@ -52,7 +52,9 @@ impl Event {
         context.enter()?;
         // SAFETY: the entry points belong together.
         let event = unsafe {
-            Owned::new(api.destroy_event, |event| api.create_event(event, api::EVENT_DISABLE_TIMING))
+            Owned::new(api.destroy_event, |event| {
+                api.create_event(event, api::EVENT_DISABLE_TIMING)
+            })
         }?;
         Ok(Self { event, context: context.clone() })
     }

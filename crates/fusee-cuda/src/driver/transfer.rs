@@ -71,7 +71,8 @@ impl Ring {
             }
             self.room = CHUNK_BYTES;
         }
-        let start = self.chunks[self.chunks.len() - 1].start().wrapping_add(CHUNK_BYTES - self.room);
+        let start =
+            self.chunks[self.chunks.len() - 1].start().wrapping_add(CHUNK_BYTES - self.room);
         let bytes = wanted.min(self.room);
         self.room -= bytes.next_multiple_of(super::ALIGNMENT);
         Ok((start, bytes))

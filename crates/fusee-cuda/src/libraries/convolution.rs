@@ -75,7 +75,9 @@ fn channels_second(mut shape: Dims) -> [Dims; 2] {
 pub(super) fn plan(library: &Arc<Dnn>, problem: &Convolution, dtype: DType) -> Result<Engine> {
     let element = element_type(dtype).ok_or_else(|| super::refuse("convolution", dtype))?;
     let is_padded = |window: &Window| window.low >= 0 && window.high >= 0;
-    if problem.filter_layout != FilterLayout::FeaturesFirst || !problem.windows.iter().all(is_padded) {
+    if problem.filter_layout != FilterLayout::FeaturesFirst
+        || !problem.windows.iter().all(is_padded)
+    {
         return Err(Error::internal(format!("{problem:?} is not in the form that cuDNN takes")));
     }
     let Form { descriptor, first_attribute, positions } = form(problem.kind);
@@ -114,7 +116,8 @@ pub(super) fn plan(library: &Arc<Dnn>, problem: &Convolution, dtype: DType) -> R
         ],
     )?);
 
-    let factors = [1.0, 0.0].map(|x| if double { Value::Double(x) } else { Value::Float(x as f32) });
+    let factors =
+        [1.0, 0.0].map(|x| if double { Value::Double(x) } else { Value::Float(x as f32) });
     let named = [3, 0, 1, 2].map(|part| Value::Descriptor(&parts[part]));
     let attributes: Vec<_> = (first_attribute..).zip(factors.into_iter().chain(named)).collect();
     let operation = library.descriptor(descriptor, &attributes)?;

@@ -11,7 +11,11 @@ const BLOCK: usize = 256;
 /// below `count`. A parameter is also the name of a 64-bit register that holds it.
 const KERNELS: [(&str, &[&str], &str); 4] = [
     ("sequence", &["to", "first", "step"], SEQUENCE),
-    ("gather", &["to", "from", "words", "rows", "columns", "row", "column", "step", "sign"], GATHER),
+    (
+        "gather",
+        &["to", "from", "words", "rows", "columns", "row", "column", "step", "sign"],
+        GATHER,
+    ),
     ("hermitian_f32", HERMITIAN_PARAMETERS, HERMITIAN),
     ("hermitian_f64", HERMITIAN_PARAMETERS, HERMITIAN),
 ];
@@ -189,7 +193,8 @@ impl Helpers {
         lengths: &[usize],
     ) -> Result<()> {
         let [last, inner, outer] = [0, 1, 2].map(|i| *lengths.iter().nth_back(i).unwrap_or(&1));
-        let (size, kernel) = (spectrum.dtype.size(), 2 + usize::from(spectrum.dtype == DType::C128));
+        let (size, kernel) =
+            (spectrum.dtype.size(), 2 + usize::from(spectrum.dtype == DType::C128));
         let pitch = (last / 2 + 1) * size;
         let nyquist = last.is_multiple_of(2).then_some(pitch - size);
         for at in [0].into_iter().chain(nyquist) {

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use fusee_graph::{DType, MatMul, Precision, Strided};
 use fusee_runtime::{Address, Error, Result};
 
-use super::{BLAS_STATUSES, Call, OP_N, OP_T, Scalar, VECTOR_BYTES, int};
+use super::{BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, int, one, zero};
 use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
 
 pub(super) const PACKAGE: Package = Package {
@@ -147,8 +147,10 @@ struct ColumnMajor {
 impl ColumnMajor {
     fn of(strides: Strided, rows: usize, columns: usize) -> Self {
         // The step along a dimension of one element means nothing, but the library checks it.
-        let stored = |shape: [usize; 2], step: usize, op| {
-            Self { shape, leading: if shape[1] == 1 { shape[0] } else { step }, op }
+        let stored = |shape: [usize; 2], step: usize, op| Self {
+            shape,
+            leading: if shape[1] == 1 { shape[0] } else { step },
+            op,
         };
         let rows_are_dense = strides.column == 1 || columns == 1;
         if rows_are_dense && (rows == 1 || strides.row >= columns) {
@@ -198,7 +200,8 @@ impl Product {
                 }
                 Ok(layout)
             };
-            let product = Owned::new(api.destroy_product, |p| api.create_product(p, compute, scale))?;
+            let product =
+                Owned::new(api.destroy_product, |p| api.create_product(p, compute, scale))?;
             api.set(Api::set_product, &product, MATMUL_DESC_TRANSA, a.op)?;
             api.set(Api::set_product, &product, MATMUL_DESC_TRANSB, b.op)?;
             let (a, b) = (layout(&a, operands, rhs.batch)?, layout(&b, operands, lhs.batch)?);
@@ -237,7 +240,12 @@ impl Product {
             let wishes = Owned::new(api.destroy_preference, |p| api.create_preference(p))?;
             let set = Api::set_preference;
             api.set(set, &wishes, MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_LIMIT)?;
-            api.set(set, &wishes, MATMUL_PREF_REDUCTION_SCHEME_MASK, REDUCTION_SCHEME_COMPUTE_TYPE)?;
+            api.set(
+                set,
+                &wishes,
+                MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                REDUCTION_SCHEME_COMPUTE_TYPE,
+            )?;
             for matrix in MATMUL_PREF_MIN_ALIGNMENT_A_BYTES..=MATMUL_PREF_MIN_ALIGNMENT_D_BYTES {
                 api.set(set, &wishes, matrix, alignment)?;
             }
@@ -258,7 +266,7 @@ impl Product {
         let Suggestion { algorithm, workspace_bytes: bytes, .. } = self.algorithm(starts)?;
         let workspace = if *bytes == 0 { 0 } else { call.scratch(*bytes)? };
         let [la, lb, ld] = self.layouts.each_ref().map(|layout| layout.raw);
-        let (one, zero) = (Scalar::one(self.problem.dtype), Scalar::zero());
+        let (one, zero) = (one(self.problem.dtype), zero());
         let (product, stream) = (self.description.raw, call.stream.raw);
         // SAFETY: the caller's promise. With a zero `beta`, the result is written and not read.
         unsafe {
@@ -278,7 +286,8 @@ mod tests {
     fn every_layout_addresses_the_right_elements_with_a_legal_leading_dimension() {
         for (rows, columns, spare) in (0..18).map(|i| (1 + i % 3, 1 + i / 3 % 3, i / 9)) {
             for (row, column) in [(columns + spare, 1), (1, rows + spare)] {
-                let seen = ColumnMajor::of(Strided { offset: 0, batch: 0, row, column }, rows, columns);
+                let seen =
+                    ColumnMajor::of(Strided { offset: 0, batch: 0, row, column }, rows, columns);
                 assert!(seen.leading >= seen.shape[0], "{seen:?}");
                 for (i, j) in (0..rows * columns).map(|at| (at / columns, at % columns)) {
                     let [inner, outer] = if seen.op == OP_N { [j, i] } else { [i, j] };

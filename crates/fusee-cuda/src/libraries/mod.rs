@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::JoinHandle;
 
 use fusee_graph::{DType, Routine, Type};
+use fusee_plan::LibraryCall;
 use fusee_runtime::{Address, Error, Pool, Result};
 use rustc_hash::FxHashMap;
 
@@ -54,31 +55,18 @@ fn refuse(routine: &str, dtype: DType) -> Error {
     Error::unsupported(format!("{routine} of {dtype} is not supported on the GPU"))
 }
 
-/// The factors `alpha` and `beta`, which are passed by address. A complex number starts with its
-/// real part, so one constant serves a real type and its complex one.
-struct Scalar;
-
-impl Scalar {
-    fn one(dtype: DType) -> *const c_void {
-        #[repr(align(16))]
-        struct Aligned<T>([T; 2]);
-        match dtype.real() {
-            DType::F64 => from_ref(&const { &Aligned([1.0_f64, 0.0]) }.0).cast(),
-            _ => from_ref(&const { &Aligned([1.0_f32, 0.0]) }.0).cast(),
-        }
-    }
-
-    fn zero() -> *const c_void {
-        from_ref(&0_u128).cast()
-    }
+/// The address of a factor of one, for sums of `dtype`. A complex number starts with its real part,
+/// so one constant serves a real type and its complex one.
+fn one(dtype: DType) -> *const c_void {
+    static SINGLE: u128 = 1_f32.to_bits() as u128;
+    static DOUBLE: u128 = 1_f64.to_bits() as u128;
+    from_ref(if dtype.real() == DType::F64 { &DOUBLE } else { &SINGLE }).cast()
 }
 
-/// A routine with the types of its operands and results.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Problem {
-    pub(crate) routine: Routine,
-    pub(crate) operands: Vec<Type>,
-    pub(crate) results: Vec<Type>,
+/// The address of a factor of zero, in any type.
+fn zero() -> *const c_void {
+    static ZERO: u128 = 0;
+    from_ref(&ZERO).cast()
 }
 
 /// The buffers of one call, and where its work goes.
@@ -101,7 +89,7 @@ impl Call<'_> {
     /// The buffers have the problem's types.
     unsafe fn aligned(
         &mut self,
-        problem: &Problem,
+        problem: &LibraryCall,
         work: impl FnOnce(&mut Call) -> Result<()>,
     ) -> Result<()> {
         let mut stand_ins = |buffers: &[Address], types: &[Type]| -> Result<Vec<Address>> {
@@ -130,7 +118,7 @@ type Lazy<T> = OnceLock<Result<Arc<T>>>;
 pub(crate) struct Libraries {
     roots: Vec<PathBuf>,
     /// Equal problems are planned once, for as long as some program holds them.
-    prepared: Mutex<FxHashMap<Problem, Weak<Prepared>>>,
+    prepared: Mutex<FxHashMap<LibraryCall, Weak<Prepared>>>,
     helpers: Lazy<Helpers>,
     blas_lt: Lazy<matmul::BlasLt>,
     blas: Lazy<linalg::Blas>,
@@ -183,7 +171,7 @@ impl Libraries {
     }
 
     /// Accepts a problem if a library serves it and is installed. Nothing is loaded yet.
-    pub(crate) fn prepare(self: &Arc<Self>, problem: Problem) -> Result<Arc<Prepared>> {
+    pub(crate) fn prepare(self: &Arc<Self>, problem: LibraryCall) -> Result<Arc<Prepared>> {
         let mut prepared = lock(&self.prepared);
         if let Some(known) = prepared.get(&problem).and_then(Weak::upgrade) {
             return Ok(known);
@@ -206,7 +194,8 @@ impl Libraries {
         }
         package.locate(&self.roots)?;
         let (plan, libraries) = (OnceLock::new(), self.clone());
-        let new = Arc::new(Prepared { problem: problem.clone(), package, can_record, plan, libraries });
+        let new =
+            Arc::new(Prepared { problem: problem.clone(), package, can_record, plan, libraries });
         if prepared.len() == prepared.capacity() {
             prepared.retain(|_, entry| entry.strong_count() > 0);
         }
@@ -214,7 +203,7 @@ impl Libraries {
         Ok(new)
     }
 
-    fn plan(&self, problem: &Problem) -> Result<Plan> {
+    fn plan(&self, problem: &LibraryCall) -> Result<Plan> {
         self.gpu.context.enter()?;
         let first = &problem.operands[0];
         Ok(match &problem.routine {
@@ -249,7 +238,7 @@ enum Plan {
 
 /// A problem that was accepted. Once its algorithm is chosen, it never changes.
 pub(crate) struct Prepared {
-    problem: Problem,
+    problem: LibraryCall,
     package: &'static Package,
     /// Whether the call can be part of a CUDA graph.
     pub(crate) can_record: bool,

@@ -34,7 +34,8 @@ const SOLVER_STATUSES: &[(i32, &str)] = &[
 ];
 
 /// The element types, in the order of the letters `S`, `D`, `C` and `Z` that name their routines.
-pub(in crate::libraries) const TYPES: [DType; 4] = [DType::F32, DType::F64, DType::C64, DType::C128];
+pub(in crate::libraries) const TYPES: [DType; 4] =
+    [DType::F32, DType::F64, DType::C64, DType::C128];
 
 // In a name, `?` stands for the type's letter.
 entry_points! {

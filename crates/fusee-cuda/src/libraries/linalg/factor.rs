@@ -4,7 +4,7 @@ use fusee_graph::MatrixOp;
 use fusee_runtime::Result;
 
 use super::{Job, Stack, fill, side};
-use crate::libraries::{OP_C, OP_N, OP_T, Scalar, int};
+use crate::libraries::{OP_C, OP_N, OP_T, int, one};
 
 pub(super) fn op(op: MatrixOp) -> u32 {
     match op {
@@ -24,7 +24,8 @@ impl Job<'_, '_> {
                 let a = self.addresses(a)?;
                 return api.potrf_batched(h, fill, n, a, n, info.start, int(self.batch)?);
             }
-            let (work, size) = self.workspace(|size| api.potrf_size(h, fill, n, a.start, n, size))?;
+            let (work, size) =
+                self.workspace(|size| api.potrf_size(h, fill, n, a.start, n, size))?;
             self.each(|i| api.potrf(h, fill, n, a.at(i), n, work, size, info.at(i)))
         }
     }
@@ -37,7 +38,7 @@ impl Job<'_, '_> {
         [batch, rows, columns]: [usize; 3],
     ) -> Result<()> {
         let (api, handle) = self.blas()?;
-        let (h, one, order) = (handle.raw, Scalar::one(self.dtype), self.n);
+        let (h, one, order) = (handle.raw, one(self.dtype), self.n);
         let (m, n) = (int(rows)?, int(columns)?);
         // SAFETY: the caller's promise.
         unsafe {
@@ -54,7 +55,8 @@ impl Job<'_, '_> {
         // SAFETY: the caller's promise.
         unsafe {
             if self.batched {
-                let ((api, handle), a, batch) = (self.blas()?, self.addresses(a)?, int(self.batch)?);
+                let ((api, handle), a, batch) =
+                    (self.blas()?, self.addresses(a)?, int(self.batch)?);
                 return api.getrf_batched(handle.raw, n, a, n, pivots.start, info.start, batch);
             }
             let (api, handle) = self.solver()?;

@@ -10,11 +10,12 @@ mod spectral;
 use std::sync::{Arc, MutexGuard};
 
 use fusee_graph::{DType, Linalg, Type};
+use fusee_plan::LibraryCall;
 use fusee_runtime::{Address, Error, Result};
 
 pub(super) use self::api::{Blas, Solver, TYPES};
 use self::api::{BlasApi, SolverApi};
-use super::{Call, Libraries, Problem, int};
+use super::{Call, Libraries, int};
 use crate::loader::{Owned, Package, output};
 use crate::lock;
 
@@ -54,7 +55,7 @@ pub(super) struct Method {
 }
 
 impl Method {
-    pub(super) fn choose(kind: Linalg, problem: &Problem) -> Result<Self> {
+    pub(super) fn choose(kind: Linalg, problem: &LibraryCall) -> Result<Self> {
         let [batch, m, n] = extents(&problem.operands[0]);
         let (small, many) = (m.max(n) <= SMALL_ORDER, batch > 1);
         let outnumbered = many && m.max(n) <= ORDER_PER_MATRIX * batch;
@@ -103,7 +104,7 @@ impl Method {
     pub(super) unsafe fn queue(
         self,
         libraries: &Libraries,
-        problem: &Problem,
+        problem: &LibraryCall,
         call: &mut Call,
     ) -> Result<()> {
         let [batch, m, n] = extents(&problem.operands[0]);
@@ -213,7 +214,8 @@ impl<'a> Job<'a, '_> {
     /// Lists the addresses in a stack, in the GPU's memory.
     fn addresses(&mut self, stack: Stack) -> Result<Address> {
         let list = self.call.scratch(self.batch * size_of::<Address>())?;
-        let (helpers, sequence) = (self.libraries.helpers()?, [self.batch, stack.start, stack.step]);
+        let (helpers, sequence) =
+            (self.libraries.helpers()?, [self.batch, stack.start, stack.step]);
         // SAFETY: the list has room.
         unsafe { helpers.list_addresses(self.call.stream, list, sequence) }?;
         Ok(list)

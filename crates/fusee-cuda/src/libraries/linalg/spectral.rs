@@ -11,7 +11,13 @@ const EIG_MODE_NOVECTOR: u32 = 0;
 const EIG_MODE_VECTOR: u32 = 1;
 
 impl Job<'_, '_> {
-    pub(super) unsafe fn eigh(&mut self, lower: bool, a: Stack, w: Stack, info: Stack) -> Result<()> {
+    pub(super) unsafe fn eigh(
+        &mut self,
+        lower: bool,
+        a: Stack,
+        w: Stack,
+        info: Stack,
+    ) -> Result<()> {
         let (api, handle) = self.solver()?;
         let (h, job, fill, n) = (handle.raw, EIG_MODE_VECTOR, fill(lower), self.n);
         // SAFETY: the caller's promise, and the settings' entry points belong together.
@@ -23,7 +29,8 @@ impl Job<'_, '_> {
                     api.syevj_batched_size(h, job, fill, n, a, n, w, size, settings, batch)
                 })?;
                 let info = info.start;
-                return api.syevj_batched(h, job, fill, n, a, n, w, work, size, info, settings, batch);
+                return api
+                    .syevj_batched(h, job, fill, n, a, n, w, work, size, info, settings, batch);
             }
             let (work, size) =
                 self.workspace(|size| api.syevd_size(h, job, fill, n, a.start, n, w.start, size))?;
@@ -55,7 +62,9 @@ impl Job<'_, '_> {
             self.transpose(copy, a, m, false)?;
             let size = self.dtype.size();
             let exchanged = match vectors {
-                Some([u, vh]) => Some([self.scratch(vh.step / size)?, self.scratch(u.step / size)?]),
+                Some([u, vh]) => {
+                    Some([self.scratch(vh.step / size)?, self.scratch(u.step / size)?])
+                }
                 None => None,
             };
             self.tall_svd([self.n, self.m], copy, s, exchanged, info)?;
@@ -111,7 +120,9 @@ impl Job<'_, '_> {
             let (work, size) = self.workspace(|size| {
                 api.gesvdj_batched_size(h, job, m, n, a, m, s, u, m, v, n, size, settings, batch)
             })?;
-            api.gesvdj_batched(h, job, m, n, a, m, s, u, m, v, n, work, size, info, settings, batch)?;
+            api.gesvdj_batched(
+                h, job, m, n, a, m, s, u, m, v, n, work, size, info, settings, batch,
+            )?;
             let Some([u, vh]) = vectors else { return Ok(()) };
             // The leading columns of a matrix are the start of its storage.
             let kept = u.step / self.dtype.size();
@@ -136,7 +147,8 @@ impl Job<'_, '_> {
         conjugate: bool,
     ) -> Result<()> {
         let strides = [from.step / self.dtype.size(), row, column];
-        let view = View { start: from.start, shape: [self.batch, rows, columns], strides, conjugate };
+        let view =
+            View { start: from.start, shape: [self.batch, rows, columns], strides, conjugate };
         // SAFETY: the caller's promise.
         unsafe { self.libraries.helpers()?.gather(self.call.stream, to.start, &view, self.dtype) }
     }

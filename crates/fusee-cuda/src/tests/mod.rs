@@ -1,0 +1,130 @@
+//! Tests that need a GPU. Without one, each says that it was left out.
+//!
+//! `FUSEE_CUDA_DIR` names the folder with NVIDIA's libraries, if they are not in a usual place.
+
+mod driver;
+mod linalg;
+mod products;
+mod tensor;
+mod transforms;
+
+use std::io::Write;
+use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use fusee_graph::{Builder, Literal, Op, Routine, Type};
+use fusee_plan::LibraryCall;
+use fusee_runtime::{Address, Allocation, Device, Result};
+
+use self::tensor::Tensor;
+use crate::Cuda;
+use crate::driver::Scratch;
+use crate::libraries::{Call, warm};
+
+/// Runs `check` on every case, and then fails if any did.
+fn for_each_case<T: std::fmt::Debug>(cases: impl IntoIterator<Item = T>, check: fn(&Cuda, &T)) {
+    static DEVICES: OnceLock<Result<Vec<Cuda>>> = OnceLock::new();
+    let roots = Vec::from_iter(std::env::var_os("FUSEE_CUDA_DIR").map(PathBuf::from));
+    let cuda = match DEVICES.get_or_init(|| Cuda::all(&roots)) {
+        Ok(devices) => &devices[0],
+        Err(cause) => {
+            assert_eq!(cause.message().lines().count(), 1);
+            let test = std::thread::current();
+            // The harness would hide what `eprintln!` prints.
+            let note = format!("left out {}: {cause}\n", test.name().unwrap_or("a test"));
+            return std::io::stderr().write_all(note.as_bytes()).unwrap();
+        }
+    };
+    let fails = |case: &T| catch_unwind(AssertUnwindSafe(|| check(cuda, case))).is_err();
+    let failed: Vec<String> = cases.into_iter().filter(fails).map(|c| format!("{c:?}")).collect();
+    assert!(failed.is_empty(), "these cases failed:\n{}", failed.join("\n"));
+}
+
+/// Bytes on the GPU, between margins that must stay as they are.
+struct Guarded {
+    block: Allocation,
+    margin: usize,
+    bytes: usize,
+}
+
+impl Guarded {
+    const FILLER: u8 = 0xff;
+
+    fn new(cuda: &Cuda, contents: &[u8], margin: usize) -> Self {
+        let filler = vec![Self::FILLER; margin];
+        let all = [&filler, contents, &filler].concat();
+        let block = cuda.pool().allocate(all.len()).unwrap();
+        // SAFETY: the block has this size.
+        unsafe { cuda.upload(block.address(), &all) }.unwrap();
+        Self { block, margin, bytes: contents.len() }
+    }
+
+    /// Filled with NaNs, in every floating-point type.
+    fn blank(cuda: &Cuda, bytes: usize, margin: usize) -> Self {
+        Self::new(cuda, &vec![Self::FILLER; bytes], margin)
+    }
+
+    fn address(&self) -> Address {
+        self.block.address() + self.margin
+    }
+
+    fn read(&self, cuda: &Cuda) -> Vec<u8> {
+        let size = self.bytes + 2 * self.margin;
+        let mut all = Vec::with_capacity(size);
+        let room: &mut [MaybeUninit<u8>] = &mut all.spare_capacity_mut()[..size];
+        // SAFETY: the block has this size, and the download writes all of it.
+        unsafe {
+            cuda.download(room, self.block.address()).unwrap();
+            all.set_len(size);
+        }
+        let margins = [&all[..self.margin], &all[self.margin + self.bytes..]].concat();
+        assert!(margins.iter().all(|&byte| byte == Self::FILLER), "a margin was overwritten");
+        all[self.margin..][..self.bytes].to_vec()
+    }
+}
+
+fn library_call(routine: Routine, operands: Vec<Type>) -> LibraryCall {
+    let mut builder = Builder::new();
+    let parameters: Vec<_> = operands.iter().map(|ty| builder.parameter(ty.clone())).collect();
+    let results = builder.add_multi(Op::Routine(routine.clone().into()), &parameters);
+    LibraryCall { routine, operands, results: builder.finish(&results).types(&results) }
+}
+
+/// Runs a routine, and checks what holds of all: operands stay as they were, nothing else is
+/// written, and a second run, from a graph if it can be recorded, gives the same bits.
+fn run(cuda: &Cuda, routine: Routine, operands: &[&Tensor]) -> Vec<Tensor> {
+    const MARGIN: usize = 256 + 16;
+    let problem = library_call(routine, operands.iter().map(|x| x.ty.clone()).collect());
+    let prepared = cuda.libraries.prepare(problem.clone()).unwrap();
+    warm([&prepared]);
+    let literals: Vec<Literal> = operands.iter().map(|x| x.literal()).collect();
+    let inputs: Vec<_> = literals.iter().map(|x| Guarded::new(cuda, x.bytes(), MARGIN)).collect();
+    let [first, second] = [false, prepared.can_record].map(|recorded| {
+        let blank = |ty: &Type| Guarded::blank(cuda, ty.bytes(), MARGIN);
+        let outputs: Vec<_> = problem.results.iter().map(blank).collect();
+        let [operands, results] =
+            &[&inputs, &outputs].map(|list| Vec::from_iter(list.iter().map(Guarded::address)));
+        let (pool, scratch) = (cuda.pool(), &mut Scratch::default());
+        let stream = cuda.gpu.stream().unwrap();
+        // SAFETY: the buffers have the problem's types, and outlive the work.
+        unsafe {
+            if recorded {
+                let graph = cuda.gpu.record(|stream| {
+                    prepared.queue(&mut Call { stream, operands, results, pool, scratch })
+                });
+                stream.replay(&graph.unwrap()).unwrap();
+            } else {
+                prepared.queue(&mut Call { stream, operands, results, pool, scratch }).unwrap();
+            }
+        }
+        outputs.iter().map(|output| output.read(cuda)).collect::<Vec<_>>()
+    });
+    assert!(first == second, "two runs differ");
+    for (input, literal) in inputs.iter().zip(&literals) {
+        assert!(input.read(cuda) == literal.bytes(), "an operand changed");
+    }
+    let tensor = |(ty, bytes)| Tensor::from(Literal::new(ty, bytes).unwrap());
+    problem.results.into_iter().zip(first).map(tensor).collect()
+}
