@@ -1,6 +1,9 @@
 //! What a device gives the runtime: memory, one in-order stream of work, and loaded code.
 
+use std::fmt::Display;
 use std::mem::MaybeUninit;
+
+use fusee_plan::{Plan, Step, Target};
 
 use crate::{Address, Pool, Result};
 
@@ -33,6 +36,13 @@ pub trait Device: Send + Sync + 'static {
     /// What the device is.
     fn info(&self) -> &DeviceInfo;
 
+    /// What the planner should assume.
+    fn target(&self) -> &Target;
+
+    /// Generates and loads the plan's kernels, and prepares its routines. `dump`, if there is one,
+    /// is shown each form that a kernel passes through.
+    fn load(&self, plan: &Plan, dump: Option<Dump>) -> Result<Box<dyn Code>>;
+
     /// The memory that buffers and arenas come from. Libraries take their workspaces from it too.
     fn pool(&self) -> &Pool;
 
@@ -63,4 +73,66 @@ pub trait Device: Send + Sync + 'static {
     fn native_stream(&self) -> Result<usize> {
         Ok(0)
     }
+}
+
+/// Receives a file name, such as `kernel3.lanes`, and the text to keep under it.
+pub type Dump<'a> = &'a (dyn Fn(&str, &dyn Display) + Sync);
+
+/// A plan's kernels and routines on one device. Control flow, copies and custom calls are the
+/// executor's. Several threads may run it at once.
+pub trait Code: Send + Sync {
+    /// Bytes of machine code.
+    fn size(&self) -> usize;
+
+    /// Calls `run`, which issues all the steps of one call, with this thread made ready for them.
+    fn enter(&self, run: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        run()
+    }
+
+    /// Issues every task of an entry of [`Plan::kernels`].
+    ///
+    /// A resident kernel's calls go to `host`, on this thread. After an error from `host`, the
+    /// kernel stops and this returns that error. `host` never panics.
+    ///
+    /// # Safety
+    /// `args` are the addresses of the places that the plan gives the kernel.
+    unsafe fn kernel(
+        &self,
+        kernel: usize,
+        args: &[Address],
+        host: &mut dyn FnMut(u32) -> Result<()>,
+    ) -> Result<()>;
+
+    /// Issues an entry of [`Plan::routines`].
+    ///
+    /// # Safety
+    /// The addresses are those of the places that the plan gives the routine.
+    unsafe fn routine(&self, routine: usize, operands: &[Address], results: &[Address])
+    -> Result<()>;
+
+    /// The means to record steps, on a device where replaying them is cheaper than issuing them.
+    fn recorder(&self) -> Option<&dyn Recorder> {
+        None
+    }
+}
+
+/// Turns straight runs of steps into something that replays, such as a CUDA graph. The executor
+/// records only what has already run, and replays only while every address is the same.
+pub trait Recorder {
+    /// Whether a kernel, library or copy step may be recorded.
+    fn can_record(&self, step: &Step) -> bool;
+
+    /// Calls `issue`. The kernels, routines and copies that it issues on this thread do not run, but
+    /// make up the recording, which must keep their workspaces. After an error they are issued
+    /// plainly instead.
+    fn record(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>>;
+}
+
+/// Steps that were recorded. It may be dropped while a replay is still in the stream.
+pub trait Recording: Send {
+    /// Issues the steps again.
+    ///
+    /// # Safety
+    /// The addresses that were recorded are again those of the steps' places.
+    unsafe fn replay(&self) -> Result<()>;
 }

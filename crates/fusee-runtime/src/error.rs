@@ -73,3 +73,15 @@ fn from_panic(payload: &(dyn Any + Send)) -> Error {
     let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
     Error::internal(format!("a fault in Fusee: {}", text.unwrap_or("a panic with no message")))
 }
+
+impl From<fusee_graph::Error> for Error {
+    fn from(error: fusee_graph::Error) -> Self {
+        let kind = match error.kind {
+            fusee_graph::ErrorKind::Invalid => ErrorKind::Invalid,
+            fusee_graph::ErrorKind::Unsupported | fusee_graph::ErrorKind::Limit => {
+                ErrorKind::Unsupported
+            }
+        };
+        Self::new(kind, error.to_string())
+    }
+}

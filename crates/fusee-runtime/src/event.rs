@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::{Result, lock};
+use crate::{Error, Result, lock};
 
 type Listener = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -27,6 +27,11 @@ impl Event {
     /// An event that waits for [`Event::complete`].
     pub fn pending() -> Self {
         Self(Some(Arc::default()))
+    }
+
+    /// The event of work that has already failed.
+    pub fn failed(error: Error) -> Self {
+        Self(Some(Arc::new(Shared { outcome: OnceLock::from(Err(error)), ..Shared::default() })))
     }
 
     /// Sets the outcome and calls the listeners. Only the first outcome counts.
@@ -89,7 +94,6 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::Error;
 
     #[test]
     fn early_and_late_listeners_hear_the_first_outcome() {

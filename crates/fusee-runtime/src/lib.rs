@@ -1,16 +1,28 @@
 //! Internal to Fusee: buffers, events and the plan executor.
 
+mod buffer;
 mod device;
 mod error;
 mod event;
+mod executable;
+mod executor;
+mod host;
 mod pool;
+mod queue;
+mod strided;
+mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use device::{Device, DeviceInfo, Fence};
+pub use buffer::{Buffer, Contents, checked_bytes};
+pub use device::{Code, Device, DeviceInfo, Dump, Fence, Recorder, Recording};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use event::Event;
+pub use executable::{Argument, Call, Executable, Execution, Footprint};
+pub use host::{HostFunction, Linker};
 pub use pool::{Allocation, HostMemory, MemorySource, MemoryStats, Pool};
+pub use queue::Queue;
+pub use strided::Strided;
 
 /// The address of a byte in a device's memory. On the CPU it is a pointer.
 pub type Address = usize;

@@ -1,0 +1,255 @@
+//! Executables: checking a call, choosing its thread, and finding memory for it.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use fusee_graph::{DType, Type};
+use fusee_plan::Plan;
+
+use crate::buffer::Memory;
+use crate::executor::{self, Frame, Loaded};
+use crate::{Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, catch_panic};
+
+/// A plan that is loaded on one or more devices.
+pub struct Executable {
+    plan: Arc<Plan>,
+    result_types: Vec<Arc<Type>>,
+    loaded: Vec<Arc<Loaded>>,
+}
+
+/// One argument of a [`Call`].
+#[derive(Clone, Copy)]
+pub struct Argument<'a> {
+    /// The value.
+    pub buffer: &'a Buffer,
+    /// Whether the buffer must survive even if the program donates this parameter.
+    pub keep: bool,
+}
+
+/// What one device is to run.
+pub struct Call<'a> {
+    /// One of the devices that the executable was loaded on.
+    pub queue: &'a Arc<Queue>,
+    /// One for each parameter, on that device.
+    pub arguments: &'a [Argument<'a>],
+    /// Passed on to custom calls.
+    pub context: &'a dyn Any,
+}
+
+/// A [`Call`] that has started, or is waiting its turn.
+pub struct Execution {
+    /// The results, which may be passed to other calls at once.
+    pub results: Vec<Buffer>,
+    /// The call's outcome. If it fails, so do its results, and all calls that use them.
+    pub done: Event,
+}
+
+/// The bytes that one call needs on each device.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Machine code.
+    pub code: usize,
+    /// The arguments.
+    pub parameters: usize,
+    /// The results.
+    pub results: usize,
+    /// The results that take over an argument's memory.
+    pub aliased: usize,
+    /// Temporary memory.
+    pub arena: usize,
+}
+
+impl Executable {
+    /// Loads `plan` on each of `queues`.
+    pub fn load(
+        plan: Plan,
+        queues: &[&Arc<Queue>],
+        linker: &dyn Linker,
+        dump: Option<Dump>,
+    ) -> Result<Self> {
+        let plan = Arc::new(plan);
+        let load = |queue| Loaded::new(queue, &plan, linker, dump).map(Arc::new);
+        let loaded = queues.iter().copied().map(load).collect::<Result<_>>()?;
+        let result_types = plan.results.iter().map(|result| Arc::new(result.ty.clone())).collect();
+        Ok(Self { plan, result_types, loaded })
+    }
+
+    /// The types of the parameters.
+    pub fn parameters(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.plan.parameters.iter()
+    }
+
+    /// The types of the results.
+    pub fn results(&self) -> impl ExactSizeIterator<Item = &Type> {
+        self.plan.results.iter().map(|result| &result.ty)
+    }
+
+    /// The memory that a call needs.
+    pub fn footprint(&self) -> Footprint {
+        let aliased = self.plan.results.iter().filter(|result| result.reuses.is_some());
+        Footprint {
+            code: self.loaded.first().map_or(0, |loaded| loaded.code.size()),
+            parameters: self.parameters().map(Type::bytes).sum(),
+            results: self.results().map(Type::bytes).sum(),
+            aliased: aliased.map(|result| result.ty.bytes()).sum(),
+            arena: self.plan.arena_bytes,
+        }
+    }
+
+    /// Starts one call on each of some devices, and deletes the arguments that they donate.
+    ///
+    /// A call runs on this thread if it is brief and its arguments are there, and then its failure
+    /// is returned here. So does one with custom calls, which may then run other programs without
+    /// waiting on themselves. Any other call is queued.
+    pub fn execute(&self, calls: &[Call]) -> Result<Vec<Execution>> {
+        let jobs = calls.iter().map(|call| self.accept(call)).collect::<Result<Vec<_>>>()?;
+        let start = |(job, call): (Job, &Call)| {
+            for position in self.plan.results.iter().filter_map(|result| result.reuses) {
+                let Argument { buffer, keep } = call.arguments[position];
+                if !keep {
+                    buffer.delete();
+                }
+            }
+            let can_start = || job.arguments.iter().flatten().all(|given| given.issued.is_ready());
+            let here = job.loaded.has_custom_calls() || (job.loaded.is_brief() && can_start());
+            let (contents, done) = if here { job.run_here(call.context)? } else { job.enqueue()? };
+            let buffer = |(contents, ty)| Buffer::new(call.queue, Arc::clone(ty), contents);
+            let results = contents.into_iter().zip(&self.result_types).map(buffer).collect();
+            Ok(Execution { results, done })
+        };
+        jobs.into_iter().zip(calls).map(start).collect()
+    }
+
+    fn accept(&self, call: &Call) -> Result<Job> {
+        let loaded = self.loaded.iter().find(|loaded| Arc::ptr_eq(&loaded.queue, call.queue));
+        let loaded = loaded.ok_or_else(|| Error::invalid("the program is for another device"))?;
+        let (wanted, given) = (self.plan.parameters.len(), call.arguments.len());
+        if wanted != given {
+            let message = format!("the program takes {wanted} arguments, but got {given}");
+            return Err(Error::invalid(message));
+        }
+        let mut arguments = Vec::with_capacity(given);
+        for (position, (argument, wanted)) in call.arguments.iter().zip(self.parameters()).enumerate()
+        {
+            let refuse = |why: &str| Error::invalid(format!("argument {position} {why}"));
+            let (buffer, given) = (argument.buffer, argument.buffer.ty());
+            // JAX passes an empty array where a token is wanted, and the other way round.
+            let is_token = |ty: &Type| ty.dtype == DType::Token;
+            let as_token = || (is_token(wanted) || is_token(given)) && wanted.bytes() == given.bytes();
+            if given != wanted && !as_token() {
+                return Err(refuse(&format!("is {given}, but the program takes {wanted}")));
+            }
+            if !Arc::ptr_eq(buffer.queue(), call.queue) {
+                return Err(refuse("is on another device"));
+            }
+            let contents = buffer.contents().map_err(|_| refuse("has been deleted or donated"))?;
+            arguments.push(Some(contents));
+        }
+        Ok(Job { loaded: Arc::clone(loaded), arguments })
+    }
+}
+
+/// A call that has been checked.
+struct Job {
+    loaded: Arc<Loaded>,
+    /// A donated argument is taken out when its result is placed.
+    arguments: Vec<Option<Arc<Contents>>>,
+}
+
+/// The contents of the results, and the event of their being done.
+type Started = (Vec<Arc<Contents>>, Event);
+
+impl Job {
+    fn run_here(mut self, context: &dyn Any) -> Result<Started> {
+        let mut memories = Vec::with_capacity(self.loaded.plan.results.len());
+        self.run(context, &|| true, |memory| memories.push(memory))?;
+        let done = self.loaded.queue.mark()?;
+        let contents = memories.into_iter().map(|memory| Contents::issued(memory, done.clone()));
+        Ok((contents.collect(), done))
+    }
+
+    fn enqueue(self) -> Result<Started> {
+        let (issued, done) = (Event::pending(), Event::pending());
+        let pending = |_| {
+            Arc::new(Contents { memory: OnceLock::new(), issued: issued.clone(), done: done.clone() })
+        };
+        let results: Vec<_> = self.loaded.plan.results.iter().map(pending).collect();
+        let started = (results.clone(), done.clone());
+        let queue = Arc::clone(&self.loaded.queue);
+        queue.issuer.push(move || {
+            let marked = self.run_queued(results);
+            issued.complete(marked.as_ref().map(|_| ()).map_err(Error::clone));
+            marked.unwrap_or_else(Event::failed).on_ready(move |outcome| done.complete(outcome));
+        })?;
+        Ok(started)
+    }
+
+    /// Lets go of every buffer before it returns, so that the next call may overwrite them.
+    fn run_queued(mut self, results: Vec<Arc<Contents>>) -> Result<Event> {
+        // With no custom calls the results are a call's only effect. Once they are all dropped, as
+        // after Ctrl-C, a loop may stop and leave the device to others.
+        let is_wanted = || results.iter().any(|result| Arc::strong_count(result) > 1);
+        let mut unplaced = results.iter();
+        let outcome = catch_panic(|| {
+            self.run(&(), &is_wanted, |memory| {
+                unplaced.next().expect("one for each result").memory.get_or_init(|| Ok(memory));
+            })
+        });
+        match outcome {
+            Err(error) if is_wanted() => {
+                for result in unplaced {
+                    result.memory.get_or_init(|| Err(error.clone()));
+                }
+                Err(error)
+            }
+            _ => self.loaded.queue.mark(),
+        }
+    }
+
+    /// Waits for the arguments and issues the call. `keep` gets the memory of each result, first.
+    fn run(
+        &mut self,
+        context: &dyn Any,
+        is_wanted: &dyn Fn() -> bool,
+        mut keep: impl FnMut(Memory),
+    ) -> Result<()> {
+        let Loaded { plan, queue, .. } = &*self.loaded;
+        let (device, first_result) = (queue.device(), self.arguments.len());
+        let mut addresses = Vec::with_capacity(first_result + plan.results.len() + 1);
+        for argument in self.arguments.iter().flatten() {
+            addresses.push(argument.wait_until_issued()?);
+        }
+        let arena = device.pool().allocate(plan.arena_bytes)?;
+        for result in &plan.results {
+            // Ownership is judged this late so that earlier calls have finished reading.
+            let mut donated = result.reuses.and_then(|position| self.arguments[position].take());
+            let memory = match donated.as_mut().and_then(Contents::take_if_unshared) {
+                Some(memory) => memory,
+                None => {
+                    let bytes = result.ty.bytes();
+                    let block = device.pool().allocate(bytes)?;
+                    if let Some(position) = result.reuses.filter(|_| bytes > 0) {
+                        // SAFETY: `donated` keeps the argument alive, and the plan gave its memory
+                        // to a result of the same size.
+                        unsafe { device.copy(block.address(), addresses[position], bytes)? };
+                    }
+                    Memory::Pooled(block)
+                }
+            };
+            addresses.push(memory.address());
+            keep(memory);
+        }
+        addresses.push(arena.address());
+
+        let start = self.loaded.is_worth_timing().then(Instant::now);
+        let frame = Frame { addresses, first_result };
+        // SAFETY: the arguments were checked against the plan and are held by `self`. The results
+        // and the arena are ours alone, and our caller holds the results.
+        unsafe { executor::issue(&self.loaded, &frame, context, is_wanted)? };
+        if let Some(start) = start {
+            self.loaded.note_duration(start.elapsed());
+        }
+        Ok(())
+    }
+}

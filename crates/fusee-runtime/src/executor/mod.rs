@@ -1,0 +1,173 @@
+//! The plan executor: it issues a plan's steps on any device.
+
+mod loaded;
+mod replay;
+
+use std::any::Any;
+use std::mem::MaybeUninit;
+
+use fusee_plan::{Base, POLL, Place, Step};
+
+pub(crate) use self::loaded::Loaded;
+use self::replay::Replays;
+use crate::{Address, Device, Error, Result, catch_panic};
+
+/// The addresses of one call's bases: its parameters, its results, and last its arena.
+pub(crate) struct Frame {
+    pub addresses: Vec<Address>,
+    pub first_result: usize,
+}
+
+/// One call in progress.
+struct Run<'a> {
+    loaded: &'a Loaded,
+    device: &'a dyn Device,
+    is_host: bool,
+    frame: &'a Frame,
+    /// Passed on to custom calls.
+    context: &'a dyn Any,
+    /// Whether anyone can still see the results. Asked now and then in loops.
+    is_wanted: &'a dyn Fn() -> bool,
+    /// `None` on a device that does not record, and while a recording is being made.
+    replays: Option<Replays>,
+}
+
+/// Issues all the steps of one call.
+///
+/// # Safety
+/// `frame` holds blocks of the sizes that the plan gives its bases, which outlive the call. Nothing
+/// else uses those of the results and the arena.
+pub(crate) unsafe fn issue(
+    loaded: &Loaded,
+    frame: &Frame,
+    context: &dyn Any,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<()> {
+    let device = loaded.queue.device();
+    let replays = loaded.code.recorder().map(|_| loaded.replays.take(&frame.addresses));
+    let is_host = device.info().is_host;
+    let mut run = Run { loaded, device, is_host, frame, context, is_wanted, replays };
+    let mut scratch = vec![0; loaded.scratch_len];
+    let outcome = loaded.code.enter(&mut || run.steps(&loaded.plan.steps, &mut scratch));
+    if let Some(replays) = run.replays {
+        loaded.replays.put_back(replays);
+    }
+    outcome
+}
+
+/// Steps have no numbers, but they stay where they are for as long as their plan lives.
+fn identity(step: &Step) -> usize {
+    std::ptr::from_ref(step).addr()
+}
+
+// In these methods `scratch` is room for lists of addresses, so that no step allocates.
+impl Run<'_> {
+    fn steps(&mut self, steps: &[Step], scratch: &mut [Address]) -> Result<()> {
+        if self.replays.is_some() {
+            return self.steps_with_replay(steps, scratch);
+        }
+        self.each(steps, scratch)
+    }
+
+    fn each(&mut self, steps: &[Step], scratch: &mut [Address]) -> Result<()> {
+        steps.iter().try_for_each(|step| self.step(step, scratch))
+    }
+
+    fn step(&mut self, step: &Step, scratch: &mut [Address]) -> Result<()> {
+        let loaded = self.loaded;
+        match step {
+            Step::Kernel { kernel, args, calls, .. } => {
+                let (args, scratch) = self.resolve(args.iter(), scratch);
+                let mut host = |number| match number {
+                    POLL => self.poll(),
+                    // Generated code cannot be unwound.
+                    _ => catch_panic(|| self.step(&calls[number as usize], scratch)),
+                };
+                // SAFETY: these are the step's places, in a frame that `issue` was promised.
+                unsafe { loaded.code.kernel(*kernel, args, &mut host) }
+            }
+            Step::Library { routine, operands, results, .. } => {
+                let (operands, scratch) = self.resolve(operands.iter(), scratch);
+                let (results, _) = self.resolve(results.iter(), scratch);
+                // SAFETY: as for a kernel.
+                unsafe { loaded.code.routine(*routine, operands, results) }
+            }
+            Step::Custom { operands, results, .. } => {
+                let places = operands.iter().chain(results).map(|(_, place)| place);
+                let (addresses, _) = self.resolve(places, scratch);
+                // SAFETY: as for a kernel.
+                unsafe { loaded.linked[&identity(step)].call(addresses, self.device, self.context) }
+            }
+            Step::Copy { from, .. } if from.bytes == 0 => Ok(()),
+            Step::Copy { from, to } => {
+                // SAFETY: as for a kernel; the plan keeps the two apart.
+                unsafe { self.device.copy(self.address(to), self.address(from), from.bytes) }
+            }
+            Step::While { condition, predicate, body } => {
+                self.steps(condition, scratch)?;
+                while self.read(predicate)? != [0] {
+                    self.poll()?;
+                    self.trips(step, 1, &[body, condition], scratch)?;
+                }
+                Ok(())
+            }
+            Step::Repeat { trips, body } => {
+                let batch = self.trips_per_replay(*trips, body);
+                for _ in 0..trips / batch {
+                    self.poll()?;
+                    self.trips(step, batch, &[body], scratch)?;
+                }
+                (0..trips % batch).try_for_each(|_| self.steps(body, scratch))
+            }
+            Step::Case { index, branches } => {
+                // Read as unsigned, a negative index is past the end too.
+                let index = u32::from_ne_bytes(self.read(index)?) as usize;
+                self.steps(&branches[index.min(branches.len() - 1)], scratch)
+            }
+        }
+    }
+
+    fn poll(&self) -> Result<()> {
+        if (self.is_wanted)() { Ok(()) } else { Err(Error::internal("the call was abandoned")) }
+    }
+
+    fn address(&self, place: &Place) -> Address {
+        let Frame { addresses, first_result } = self.frame;
+        place.offset
+            + match place.base {
+                Base::Parameter(position) => addresses[position],
+                Base::Result(position) => addresses[first_result + position],
+                Base::Constant(position) => self.loaded.constants[position],
+                Base::Arena => addresses[addresses.len() - 1],
+            }
+    }
+
+    /// The addresses of `places`, and what is left of `scratch`.
+    fn resolve<'p, 's>(
+        &self,
+        places: impl Iterator<Item = &'p Place>,
+        scratch: &'s mut [Address],
+    ) -> (&'s [Address], &'s mut [Address]) {
+        let mut count = 0;
+        for place in places {
+            scratch[count] = self.address(place);
+            count += 1;
+        }
+        let (addresses, rest) = scratch.split_at_mut(count);
+        (addresses, rest)
+    }
+
+    /// Waits for the steps so far, and reads the start of `place`.
+    fn read<const N: usize>(&self, place: &Place) -> Result<[u8; N]> {
+        let from = self.address(place);
+        let mut bytes = [MaybeUninit::uninit(); N];
+        // SAFETY: the plan has had these bytes written, and a download fills all of its target.
+        unsafe {
+            if self.is_host {
+                return Ok(*(from as *const [u8; N]));
+            }
+            self.device.download(&mut bytes, from)?;
+            Ok(bytes.map(|byte| byte.assume_init()))
+        }
+    }
+}

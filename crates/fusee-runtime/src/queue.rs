@@ -1,0 +1,53 @@
+//! A device together with the threads that make it asynchronous.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::worker::Worker;
+use crate::{Device, Event, Result, catch_panic};
+
+/// Programs follow each other closely on a GPU, and waking the watcher for each would show.
+const WATCHER_PATIENCE: Duration = Duration::from_millis(1);
+
+/// A device as buffers and executables know it.
+///
+/// Work passes two points. It is *issued* when all of it has entered the device's stream: from then
+/// on, later work may use its results. It is *done* when the device has finished it. On a CPU the
+/// two are the same.
+pub struct Queue {
+    device: Box<dyn Device>,
+    /// Issues the programs that would keep their caller waiting.
+    pub(crate) issuer: Worker,
+    /// Waits for fences, in order.
+    watcher: Worker,
+}
+
+impl Queue {
+    /// Takes charge of `device`. Threads start only when they are first needed.
+    pub fn new(device: impl Device) -> Arc<Self> {
+        Arc::new(Self {
+            device: Box::new(device),
+            issuer: Worker::new("fusee-issue", Duration::ZERO),
+            watcher: Worker::new("fusee-watch", WATCHER_PATIENCE),
+        })
+    }
+
+    /// The device.
+    pub fn device(&self) -> &dyn Device {
+        &*self.device
+    }
+
+    /// An event for everything issued so far being done.
+    pub(crate) fn mark(&self) -> Result<Event> {
+        let Some(fence) = self.device.fence()? else { return Ok(Event::DONE) };
+        let event = Event::pending();
+        let done = event.clone();
+        self.watcher.push(move || done.complete(catch_panic(|| fence.wait())))?;
+        Ok(event)
+    }
+
+    /// Blocks until everything issued so far is done.
+    pub fn synchronize(&self) -> Result<()> {
+        self.device.fence()?.map_or(Ok(()), |fence| fence.wait())
+    }
+}
