@@ -107,8 +107,12 @@ pub trait Code: Send + Sync {
     ///
     /// # Safety
     /// The addresses are those of the places that the plan gives the routine.
-    unsafe fn routine(&self, routine: usize, operands: &[Address], results: &[Address])
-    -> Result<()>;
+    unsafe fn routine(
+        &self,
+        routine: usize,
+        operands: &[Address],
+        results: &[Address],
+    ) -> Result<()>;
 
     /// The means to record steps, on a device where replaying them is cheaper than issuing them.
     fn recorder(&self) -> Option<&dyn Recorder> {

@@ -130,13 +130,15 @@ impl Executable {
             return Err(Error::invalid(message));
         }
         let mut arguments = Vec::with_capacity(given);
-        for (position, (argument, wanted)) in call.arguments.iter().zip(self.parameters()).enumerate()
+        for (position, (argument, wanted)) in
+            call.arguments.iter().zip(self.parameters()).enumerate()
         {
             let refuse = |why: &str| Error::invalid(format!("argument {position} {why}"));
             let (buffer, given) = (argument.buffer, argument.buffer.ty());
             // JAX passes an empty array where a token is wanted, and the other way round.
             let is_token = |ty: &Type| ty.dtype == DType::Token;
-            let as_token = || (is_token(wanted) || is_token(given)) && wanted.bytes() == given.bytes();
+            let as_token =
+                || (is_token(wanted) || is_token(given)) && wanted.bytes() == given.bytes();
             if given != wanted && !as_token() {
                 return Err(refuse(&format!("is {given}, but the program takes {wanted}")));
             }
@@ -172,7 +174,11 @@ impl Job {
     fn enqueue(self) -> Result<Started> {
         let (issued, done) = (Event::pending(), Event::pending());
         let pending = |_| {
-            Arc::new(Contents { memory: OnceLock::new(), issued: issued.clone(), done: done.clone() })
+            Arc::new(Contents {
+                memory: OnceLock::new(),
+                issued: issued.clone(),
+                done: done.clone(),
+            })
         };
         let results: Vec<_> = self.loaded.plan.results.iter().map(pending).collect();
         let started = (results.clone(), done.clone());

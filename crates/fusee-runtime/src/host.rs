@@ -17,8 +17,12 @@ pub trait HostFunction: Send + Sync {
     ///
     /// # Safety
     /// `addresses` are those of the operands and then the results, of the types it was linked for.
-    unsafe fn call(&self, addresses: &[Address], device: &dyn Device, context: &dyn Any)
-    -> Result<()>;
+    unsafe fn call(
+        &self,
+        addresses: &[Address],
+        device: &dyn Device,
+        context: &dyn Any,
+    ) -> Result<()>;
 }
 
 /// Finds the code behind custom calls, when a program is loaded.
@@ -49,7 +53,8 @@ impl Linked {
         location: &Location,
     ) -> Result<Self> {
         let Some(function) = linker.link(call, operands)? else {
-            let what = format!("the custom call `{}`: no handler is registered for it", call.target);
+            let what =
+                format!("the custom call `{}`: no handler is registered for it", call.target);
             return Err(fusee_graph::Error::unsupported(what).at(location).into());
         };
         let sizes = |types: &[Type]| types.iter().map(Type::bytes).collect();

@@ -1,5 +1,6 @@
 //! Copying an array with any byte strides into dense row-major order.
 
+use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
 /// Elements along each side of a tile, which keeps both ends of a transposing copy in the cache.
@@ -13,15 +14,22 @@ struct Axis {
 }
 
 /// An array in the host's memory. Its strides may be in any order, negative or zero.
-pub struct Strided {
+pub struct Strided<'a> {
     start: *const u8,
+    elements: PhantomData<&'a [u8]>,
     /// Bytes that are contiguous at both ends: an element or more.
     run: usize,
     /// The remaining axes, outermost first.
     axes: Vec<Axis>,
 }
 
-impl Strided {
+impl<'a> From<&'a [u8]> for Strided<'a> {
+    fn from(dense: &'a [u8]) -> Self {
+        Self { start: dense.as_ptr(), elements: PhantomData, run: dense.len(), axes: Vec::new() }
+    }
+}
+
+impl Strided<'_> {
     /// The array whose first element, of `size` bytes, is at `start`. No strides mean row-major.
     ///
     /// # Safety
@@ -29,7 +37,7 @@ impl Strided {
     pub unsafe fn new(start: *const u8, size: usize, shape: &[usize], strides: &[i64]) -> Self {
         let bytes = size * shape.iter().product::<usize>();
         if strides.is_empty() || bytes == 0 {
-            return Self { start, run: bytes, axes: Vec::new() };
+            return Self { start, elements: PhantomData, run: bytes, axes: Vec::new() };
         }
         let (mut run, mut to, mut axes) = (size, size, Vec::new());
         for (&extent, &stride) in shape.iter().zip(strides).rev().filter(|(n, _)| **n > 1) {
@@ -41,7 +49,7 @@ impl Strided {
             to *= extent;
         }
         axes.reverse();
-        Self { start, run, axes }
+        Self { start, elements: PhantomData, run, axes }
     }
 
     /// The size of the dense copy.
@@ -53,8 +61,10 @@ impl Strided {
     pub fn as_dense(&self) -> Option<&[u8]> {
         match self.run {
             0 => Some(&[]),
-            // SAFETY: with no axis left, the elements that `new` was promised are this one run.
-            run if self.axes.is_empty() => Some(unsafe { std::slice::from_raw_parts(self.start, run) }),
+            run if self.axes.is_empty() => {
+                // SAFETY: with no axis left, the elements are this one run.
+                Some(unsafe { std::slice::from_raw_parts(self.start, run) })
+            }
             _ => None,
         }
     }
@@ -136,7 +146,8 @@ mod tests {
             view.copy_to(&mut copy);
             // SAFETY: the bytes started as zeros.
             let copy = copy.iter().map(|byte| unsafe { byte.assume_init() });
-            let at = |i: i64| i / 1155 * strides[0] + i / 33 % 35 * strides[1] + i % 33 * strides[3];
+            let at =
+                |i: i64| i / 1155 * strides[0] + i / 33 % 35 * strides[1] + i % 33 * strides[3];
             assert!(copy.eq((0..3465).flat_map(|i| ((10_000 + at(i)) as u16).to_ne_bytes())));
             assert_eq!(view.as_dense().is_some(), strides[0] == 1155);
         }

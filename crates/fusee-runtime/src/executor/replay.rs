@@ -112,7 +112,8 @@ impl Run<'_> {
 
     /// Has the effect of `issue`, which issues the same straight steps whenever `key` is the same.
     fn replay(&mut self, key: usize, issue: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        let (Some(recorder), Some(mut replays)) = (self.loaded.code.recorder(), self.replays.take())
+        let (Some(recorder), Some(mut replays)) =
+            (self.loaded.code.recorder(), self.replays.take())
         else {
             return issue(self);
         };

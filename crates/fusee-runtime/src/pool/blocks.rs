@@ -148,14 +148,16 @@ impl Blocks {
         self.at(id).free_since = Some(self.sweep);
         let block = *self.at(id);
         self.free[usize::from(block.in_small_segment)].insert((block.size, id));
-        self.empty_large_segments += usize::from(block.is_whole_segment() && !block.in_small_segment);
+        self.empty_large_segments +=
+            usize::from(block.is_whole_segment() && !block.in_small_segment);
     }
 
     fn mark_taken(&mut self, id: BlockId) {
         self.at(id).free_since = None;
         let block = *self.at(id);
         self.free[usize::from(block.in_small_segment)].remove(&(block.size, id));
-        self.empty_large_segments -= usize::from(block.is_whole_segment() && !block.in_small_segment);
+        self.empty_large_segments -=
+            usize::from(block.is_whole_segment() && !block.in_small_segment);
     }
 
     fn insert(&mut self, block: Block) -> BlockId {
