@@ -160,10 +160,12 @@ impl Printer<'_> {
             (Cast::Bits, ..) => return a,
             (Cast::ZeroExtend, ..) => "cvt.u64.u32",
             (Cast::FromHalf, ..) => "cvt.f32.f16",
-            (Cast::ToHalf, ..) => "cvt.rn.f16.f32",
-            (Cast::ToBfloat, ..) => {
-                let high = Operand::Immediate(Kind::F32, 0);
-                return self.compute(Class::Word, "cvt.rn.bf16x2.f32", &[high, a]);
+            (Cast::ToHalf, ..) if self.arch < Arch::SM_80 => "cvt.rn.f16.f32",
+            // The conversions of pairs run on a faster unit than those of single values.
+            (Cast::ToHalf | Cast::ToBfloat, ..) => {
+                let pair = if cast == Cast::ToHalf { "f16x2" } else { "bf16x2" };
+                let sources = [Operand::Immediate(Kind::F32, 0), a];
+                return self.compute(Class::Word, format_args!("cvt.rn.{pair}.f32"), &sources);
             }
             (Cast::Value, Kind::I64, Kind::I32) => return self.low_word(a),
             (Cast::Value, Kind::I32, Kind::I64) => "cvt.s64.s32",

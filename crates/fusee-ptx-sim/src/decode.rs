@@ -1,0 +1,207 @@
+//! Turns the text of one instruction into the form that runs.
+
+use crate::arithmetic::{self, Arithmetic};
+use crate::parse::{Names, Slot, literal};
+
+/// An instruction. Operands are positions in the register file.
+pub struct Instruction {
+    /// A predicate, and the value that it has in the lanes that take part.
+    pub guard: Option<(usize, bool)>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Compute {
+        operation: Arithmetic,
+        into: usize,
+        from: [usize; 3],
+    },
+    /// The halves of a 64-bit register.
+    Split {
+        into: [usize; 2],
+        from: usize,
+    },
+    Shuffle {
+        mode: Shuffle,
+        into: usize,
+        from: usize,
+        lane: usize,
+        bound: usize,
+    },
+    Any {
+        into: usize,
+        from: usize,
+    },
+    Transfer(Transfer),
+    Branch(usize),
+    WarpBarrier,
+    BlockBarrier,
+    Return,
+}
+
+#[derive(Clone, Copy)]
+pub enum Shuffle {
+    Up,
+    Butterfly,
+    Index,
+}
+
+/// A load or a store of consecutive values.
+pub struct Transfer {
+    pub space: Space,
+    pub usage: Usage,
+    pub registers: Vec<usize>,
+    /// The bytes of each value.
+    pub size: usize,
+    pub address: usize,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Space {
+    Global,
+    Shared,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Usage {
+    Read,
+    /// A read through a cache that the kernel's own writes do not reach.
+    ReadNonCoherent,
+    Write,
+}
+
+pub fn instruction(text: &str, names: &mut Names<'_>) -> Option<Instruction> {
+    let (guard, text) = match text.strip_prefix('@') {
+        Some(guarded) => {
+            let (guard, rest) = guarded.split_once(' ')?;
+            let register = names.register(guard.trim_start_matches('!'))?;
+            (Some((register, !guard.starts_with('!'))), rest)
+        }
+        None => (None, text),
+    };
+    let (opcode, operands) = text.split_once(' ').unwrap_or((text, ""));
+    let action = action(opcode, &split_operands(operands), names)?;
+    let may_be_guarded = matches!(action, Action::Transfer(_) | Action::Branch(_));
+    (guard.is_none() || may_be_guarded).then_some(Instruction { guard, action })
+}
+
+/// Splits at the commas that are not within braces.
+fn split_operands(text: &str) -> Vec<&str> {
+    let mut braced = false;
+    let separates = |c| {
+        braced = c == '{' || (braced && c != '}');
+        c == ',' && !braced
+    };
+    text.split(separates).map(str::trim).filter(|operand| !operand.is_empty()).collect()
+}
+
+/// The members of `{a, b}`, or a lone operand.
+fn members(text: &str) -> Vec<&str> {
+    split_operands(text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text))
+}
+
+fn bracketed(text: &str) -> Option<&str> {
+    text.strip_prefix('[')?.strip_suffix(']')
+}
+
+fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Action> {
+    let words: Vec<_> = opcode.split('.').collect();
+    // Only the mask of all lanes is simulated, which is spelled -1.
+    Some(match (&words[..], operands) {
+        (["ret"], []) => Action::Return,
+        (["bra", "uni"], [label]) => Action::Branch(names.label(label)?),
+        (["bar", "sync"], ["0"]) => Action::BlockBarrier,
+        (["bar", "warp", "sync"], ["-1"]) => Action::WarpBarrier,
+        (["vote", "sync", "any", "pred"], [into, from, "-1"]) => {
+            Action::Any { into: names.register(into)?, from: names.register(from)? }
+        }
+        (["shfl", "sync", mode, "b32"], [into, from, lane, bound, "-1"]) => Action::Shuffle {
+            mode: match *mode {
+                "up" => Shuffle::Up,
+                "bfly" => Shuffle::Butterfly,
+                "idx" => Shuffle::Index,
+                _ => return None,
+            },
+            into: names.register(into)?,
+            from: names.register(from)?,
+            lane: literal(lane).filter(|&lane| lane < 32)? as usize,
+            bound: literal(bound).filter(|&bound| bound < 32)? as usize,
+        },
+        (["ld", "param", "u64"], [into, from]) => Action::Compute {
+            operation: arithmetic::named("mov.b64", 1)?,
+            into: names.register(into)?,
+            from: [names.parameter(bracketed(from)?)?; 3],
+        },
+        (["ld", "global", "nc", shape @ ..], [values, address]) => {
+            transfer("global", Usage::ReadNonCoherent, shape, values, address, names)?
+        }
+        (["ld", space, shape @ ..], [values, address]) => {
+            transfer(space, Usage::Read, shape, values, address, names)?
+        }
+        (["st", space, shape @ ..], [address, values]) => {
+            transfer(space, Usage::Write, shape, values, address, names)?
+        }
+        (["mov", "b64"], [into, from]) if into.starts_with('{') => {
+            let [low, high] = members(into)[..] else { return None };
+            let into = [names.register(low)?, names.register(high)?];
+            Action::Split { into, from: names.register(from)? }
+        }
+        (["mov", "b64"], [into, from]) if from.starts_with('{') => {
+            compute(opcode, into, &members(from), names)?
+        }
+        (_, [into, from @ ..]) => compute(opcode, into, from, names)?,
+        _ => return None,
+    })
+}
+
+fn compute(opcode: &str, into: &str, sources: &[&str], names: &mut Names<'_>) -> Option<Action> {
+    let operation = arithmetic::named(opcode, sources.len())?;
+    let mut from = [names.input(Slot::Immediate(0)); 3];
+    for (slot, source) in from.iter_mut().zip(sources) {
+        *slot = names.value(source)?;
+    }
+    Some(Action::Compute { operation, into: names.register(into)?, from })
+}
+
+fn transfer(
+    space: &str,
+    usage: Usage,
+    shape: &[&str],
+    values: &str,
+    address: &str,
+    names: &mut Names<'_>,
+) -> Option<Action> {
+    let space = match space {
+        "global" => Space::Global,
+        "shared" => Space::Shared,
+        _ => return None,
+    };
+    let (count, ty) = match *shape {
+        [ty] => (1, ty),
+        ["v2", ty] => (2, ty),
+        ["v4", ty] => (4, ty),
+        _ => return None,
+    };
+    let size = match ty {
+        "u8" => 1,
+        "u16" => 2,
+        "b32" | "u32" => 4,
+        "b64" | "u64" => 8,
+        _ => return None,
+    };
+    let resolve =
+        |text| if usage == Usage::Write { names.value(text) } else { names.register(text) };
+    let registers: Vec<_> = members(values).into_iter().map(resolve).collect::<Option<_>>()?;
+    let address = bracketed(address)?;
+    let (base, offset) = address.split_once('+').unwrap_or((address, "0"));
+    let (address, offset) = (names.value(base)?, offset.parse::<i32>().ok()? as u64);
+    (registers.len() == count && count * size <= 16).then_some(Action::Transfer(Transfer {
+        space,
+        usage,
+        registers,
+        size,
+        address,
+        offset,
+    }))
+}

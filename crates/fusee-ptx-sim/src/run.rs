@@ -1,0 +1,179 @@
+//! Runs a grid: its blocks one after another, and the warps of each in turn between barriers.
+
+use std::array;
+
+use crate::decode::{Action, Instruction, Shuffle, Space, Transfer, Usage};
+use crate::memory::Memory;
+use crate::parse::Slot;
+use crate::{Fault, Kernel, Lanes, Problem, WIDTH};
+
+/// The set of all lanes.
+const ALL: u32 = u32::MAX;
+
+pub fn grid(
+    kernel: &Kernel,
+    blocks: u32,
+    arguments: &[u64],
+    mut memory: Memory<'_>,
+) -> Result<(), Fault> {
+    let mut warps: Vec<_> = (0..kernel.threads as usize / WIDTH)
+        .map(|number| Warp::new(kernel, number, arguments))
+        .collect();
+    for block in 0..blocks {
+        let fault = |problem, warp: &Warp| {
+            let (name, number, text) = (&kernel.name, warp.number, &kernel.source[warp.next - 1]);
+            let place = format!(
+                "{name}, block {block}, warp {number}, instruction {}: `{text}`",
+                warp.next
+            );
+            Fault { problem, place }
+        };
+        memory.start_block();
+        warps.iter_mut().for_each(|warp| warp.restart(kernel, block));
+        loop {
+            let mut agreed = None;
+            for warp in &mut warps {
+                let stop =
+                    warp.run(&kernel.code, &mut memory).map_err(|problem| fault(problem, warp))?;
+                if *agreed.get_or_insert(stop) != stop {
+                    return Err(fault(Problem::Divergence, warp));
+                }
+            }
+            match agreed {
+                Some(Stop::Barrier(_)) => memory.clock.block_barrier(),
+                _ => break,
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stop {
+    /// Waiting to go on at this instruction.
+    Barrier(usize),
+    Done,
+}
+
+struct Warp {
+    number: usize,
+    /// The position of the next instruction.
+    next: usize,
+    registers: Vec<Lanes>,
+    /// The lanes in which each register has a value.
+    defined: Vec<u32>,
+}
+
+impl Warp {
+    fn new(kernel: &Kernel, number: usize, arguments: &[u64]) -> Warp {
+        let initial = |slot: &Slot| match *slot {
+            Slot::Immediate(bits) => [bits; WIDTH],
+            Slot::Parameter(position) => [arguments[position]; WIDTH],
+            Slot::Thread => array::from_fn(|lane| (number * WIDTH + lane) as u64),
+            Slot::Register | Slot::Block => [0; WIDTH],
+        };
+        let registers = kernel.slots.iter().map(initial).collect();
+        Warp { number, next: 0, registers, defined: vec![ALL; kernel.slots.len()] }
+    }
+
+    fn restart(&mut self, kernel: &Kernel, block: u32) {
+        self.next = 0;
+        for (position, slot) in kernel.slots.iter().enumerate() {
+            match slot {
+                Slot::Register => self.defined[position] = 0,
+                Slot::Block => self.registers[position] = [block.into(); WIDTH],
+                _ => {}
+            }
+        }
+    }
+
+    fn read(&self, register: usize, lanes: u32) -> Result<&Lanes, Problem> {
+        if self.defined[register] & lanes != lanes {
+            return Err(Problem::UndefinedRegister);
+        }
+        Ok(&self.registers[register])
+    }
+
+    fn write(&mut self, register: usize, lanes: Lanes) {
+        (self.registers[register], self.defined[register]) = (lanes, ALL);
+    }
+
+    /// The lanes in which a predicate is true.
+    fn ballot(&self, predicate: usize) -> Result<u32, Problem> {
+        Ok(self.read(predicate, ALL)?.iter().rfold(0, |lanes, &bit| lanes << 1 | bit as u32))
+    }
+
+    fn run(&mut self, code: &[Instruction], memory: &mut Memory<'_>) -> Result<Stop, Problem> {
+        while let Some(Instruction { guard, action }) = code.get(self.next) {
+            self.next += 1;
+            let active = match *guard {
+                Some((predicate, true)) => self.ballot(predicate)?,
+                Some((predicate, false)) => !self.ballot(predicate)?,
+                None => ALL,
+            };
+            match *action {
+                Action::Compute { operation, into, from: [a, b, c] } => {
+                    let from = [self.read(a, ALL)?, self.read(b, ALL)?, self.read(c, ALL)?];
+                    self.write(into, operation(from).ok_or(Problem::Division)?);
+                }
+                Action::Split { into: [low, high], from } => {
+                    let whole = *self.read(from, ALL)?;
+                    self.write(low, whole.map(|bits| bits & u64::from(u32::MAX)));
+                    self.write(high, whole.map(|bits| bits >> 32));
+                }
+                Action::Shuffle { mode, into, from, lane, bound } => {
+                    let from = self.read(from, ALL)?;
+                    let source = |own: usize| match mode {
+                        Shuffle::Up => own.checked_sub(lane).filter(|&other| other >= bound),
+                        Shuffle::Butterfly => Some(own ^ lane).filter(|&other| other <= bound),
+                        Shuffle::Index => Some(lane).filter(|&other| other <= bound),
+                    };
+                    self.write(into, array::from_fn(|own| from[source(own).unwrap_or(own)]));
+                }
+                Action::Any { into, from } => {
+                    self.write(into, [(self.ballot(from)? != 0).into(); WIDTH]);
+                }
+                Action::Transfer(ref transfer) => self.transfer(transfer, active, memory)?,
+                Action::Branch(target) => match active {
+                    ALL => self.next = target,
+                    0 => {}
+                    _ => return Err(Problem::Divergence),
+                },
+                Action::WarpBarrier => memory.clock.warp_barrier(self.number),
+                Action::BlockBarrier => return Ok(Stop::Barrier(self.next)),
+                Action::Return => break,
+            }
+        }
+        Ok(Stop::Done)
+    }
+
+    fn transfer(
+        &mut self,
+        transfer: &Transfer,
+        active: u32,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Problem> {
+        let &Transfer { space, usage, ref registers, size, address, offset } = transfer;
+        let addresses = *self.read(address, active)?;
+        let reach = if space == Space::Shared { u32::MAX.into() } else { u64::MAX };
+        for lane in (0..WIDTH).filter(|lane| active >> lane & 1 != 0) {
+            let data = &mut [0; 16][..size * registers.len()];
+            if usage == Usage::Write {
+                for (bytes, &register) in data.chunks_mut(size).zip(registers) {
+                    bytes
+                        .copy_from_slice(&self.read(register, active)?[lane].to_le_bytes()[..size]);
+                }
+            }
+            let address = addresses[lane].wrapping_add(offset) & reach;
+            memory.transfer(space, usage, address, (self.number * WIDTH + lane) as u16, data)?;
+            if usage != Usage::Write {
+                for (bytes, &register) in data.chunks(size).zip(registers) {
+                    let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+                    self.registers[register][lane] = bits;
+                    self.defined[register] |= 1 << lane;
+                }
+            }
+        }
+        Ok(())
+    }
+}
