@@ -1,0 +1,305 @@
+//! The reader of StableHLO text: operations in generic form, their regions and their values.
+
+mod attributes;
+mod dense;
+mod pretty;
+mod scanner;
+mod types;
+
+use std::borrow::Cow;
+
+use fusee_graph::Result;
+use rustc_hash::FxHashMap;
+
+use crate::module::{
+    Attribute, AttributeId, MAX_DEPTH, Module, Name, Operation, Place, Region, Span, TypeId,
+    ValueId,
+};
+use scanner::Scanner;
+pub(crate) use scanner::Source;
+
+/// Parses a whole text.
+pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
+    let mut module = Module::default();
+    module.attributes.push(Attribute::String(Cow::Borrowed(source.file.as_bytes())));
+    let mut parser = Parser {
+        input: Scanner::new(source),
+        module,
+        text: source.text,
+        line: (0, source.first_line),
+        values: FxHashMap::default(),
+        shadowed: Vec::new(),
+        type_ids: FxHashMap::default(),
+        aliases: FxHashMap::default(),
+        depth: 0,
+    };
+    let mut operations = Vec::new();
+    while let Some(next) = parser.input.peek() {
+        match next {
+            b'#' => parser.attribute_alias()?,
+            b'!' => parser.type_alias()?,
+            _ => operations.push(parser.operation()?),
+        }
+    }
+    let mut module = parser.module;
+    module.top.operations = Span::append(&mut module.operations, operations);
+    Ok(module)
+}
+
+/// The first attribute is the name of the file.
+const FILE: AttributeId = AttributeId(0);
+
+/// Named attributes, as they are collected.
+type Fields<'a> = Vec<(&'a str, AttributeId)>;
+
+/// A block's arguments, where they are declared ahead of it.
+type Arguments<'a> = Vec<(&'a str, TypeId)>;
+
+struct Parser<'a> {
+    input: Scanner<'a>,
+    module: Module<'a>,
+    text: &'a str,
+    /// The position of the last operation, and its line.
+    line: (usize, u32),
+    /// What each visible `%name` stands for.
+    values: FxHashMap<&'a str, Span>,
+    /// For each definition in an open region, what its name stood for before.
+    shadowed: Vec<(&'a str, Option<Span>)>,
+    /// Types by their spelling, and by their aliases.
+    type_ids: FxHashMap<&'a str, TypeId>,
+    aliases: FxHashMap<&'a str, AttributeId>,
+    depth: usize,
+}
+
+/// An operation whose parts are being collected.
+struct Draft<'a> {
+    name: Name<'a>,
+    location: AttributeId,
+    /// How many results the text gives names to.
+    named_results: usize,
+    operands: Vec<ValueId>,
+    attributes: Fields<'a>,
+    regions: Vec<Region>,
+    results: Vec<TypeId>,
+}
+
+impl<'a> Parser<'a> {
+    /// Runs a step that may recurse.
+    fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == MAX_DEPTH {
+            return Err(self.input.error(format_args!("this is nested over {MAX_DEPTH} deep")));
+        }
+        self.depth += 1;
+        let result = step(self);
+        self.depth -= 1;
+        result
+    }
+
+    /// Items between brackets, parted by commas.
+    fn list<T>(
+        &mut self,
+        [open, close]: [&str; 2],
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        self.input.expect(open)?;
+        let mut items = Vec::new();
+        while !self.input.eat(close) {
+            items.push(item(self)?);
+            if !self.input.eat(",") && !self.input.at(close) {
+                return Err(self.input.expected(format_args!("`,` or `{close}`")));
+            }
+        }
+        Ok(items)
+    }
+
+    /// One or more items parted by commas.
+    fn several<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.input.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn add(&mut self, attribute: Attribute<'a>) -> AttributeId {
+        self.module.attributes.push(attribute);
+        AttributeId(self.module.attributes.len() as u32 - 1)
+    }
+
+    fn add_string(&mut self, text: &'a str) -> AttributeId {
+        self.add(Attribute::String(Cow::Borrowed(text.as_bytes())))
+    }
+
+    /// The line of the text that is being read. That serves a person better than a `loc(...)`,
+    /// which points into whatever made the text.
+    fn here(&mut self) -> AttributeId {
+        let (earlier, line) = self.line;
+        let position = self.input.position();
+        let line = line.saturating_add(self.text[earlier..position].matches('\n').count() as u32);
+        self.line = (position, line);
+        self.add(Attribute::Place(Place::Line { file: FILE, line }))
+    }
+
+    fn skip_location(&mut self) -> Result<()> {
+        if self.input.eat_word("loc") { self.input.skip_brackets() } else { Ok(()) }
+    }
+
+    fn define(&mut self, name: &'a str, values: Span) {
+        self.shadowed.push((name, self.values.insert(name, values)));
+    }
+
+    /// A use of a value: `%name` or `%name#1`.
+    fn value(&mut self) -> Result<ValueId> {
+        let start = self.input;
+        let name = self.input.identifier("%")?;
+        let index = if self.input.eat("#") { self.input.unsigned()? } else { 0 };
+        let defined = self.values.get(name).and_then(|span| span.values().nth(index));
+        defined
+            .ok_or_else(|| start.error(format_args!("{} is not defined", self.input.since(&start))))
+    }
+
+    fn operation(&mut self) -> Result<Operation<'a>> {
+        let start = self.input;
+        let location = self.here();
+        let mut names = Vec::new();
+        if self.input.at("%") {
+            names = self.several(|parser| {
+                let name = parser.input.identifier("%")?;
+                Ok((name, if parser.input.eat(":") { parser.input.unsigned()? } else { 1 }))
+            })?;
+            self.input.expect("=")?;
+        }
+        let generic = self.input.at("\"");
+        let name = self.input.name().map_err(|_| self.input.expected("an operation"))?;
+        let named_results = names.iter().fold(0_usize, |sum, &(_, n)| sum.saturating_add(n));
+        let mut draft = Draft::new(Name::parse(name), location, named_results);
+        if generic {
+            self.generic_form(&mut draft)?;
+        } else {
+            self.pretty_form(&mut draft)?;
+        }
+        self.skip_location()?;
+
+        if !names.is_empty() && named_results != draft.results.len() {
+            let actual = draft.results.len();
+            return Err(start.error(format_args!("this names {named_results} results of {actual}")));
+        }
+        let operation = self.finish(draft);
+        let mut next = operation.results.start as usize;
+        for (name, count) in names {
+            self.define(name, Span::new(next, next + count));
+            next += count;
+        }
+        Ok(operation)
+    }
+
+    fn finish(&mut self, draft: Draft<'a>) -> Operation<'a> {
+        let module = &mut self.module;
+        Operation {
+            name: draft.name,
+            location: draft.location,
+            operands: Span::append(&mut module.operands, draft.operands),
+            results: Span::append(&mut module.value_types, draft.results),
+            attributes: Span::append(&mut module.named, draft.attributes),
+            regions: Span::append(&mut module.regions, draft.regions),
+        }
+    }
+
+    /// `(operands) <{properties}> (regions) {attributes} : type`
+    fn generic_form(&mut self, draft: &mut Draft<'a>) -> Result<()> {
+        draft.operands = self.list(["(", ")"], Self::value)?;
+        if self.input.eat("<") {
+            self.operation_attributes(draft)?;
+            self.input.expect(">")?;
+        }
+        if self.input.at("(") {
+            self.regions(draft)?;
+        }
+        self.operation_attributes(draft)?;
+        self.input.expect(":")?;
+        self.function_signature(draft)
+    }
+
+    /// `(operand types) -> result types`
+    fn function_signature(&mut self, draft: &mut Draft<'a>) -> Result<()> {
+        let start = self.input;
+        let declared = self.list(["(", ")"], Self::ty)?;
+        if declared.len() != draft.operands.len() {
+            let (types, operands) = (declared.len(), draft.operands.len());
+            return Err(start.error(format_args!("this has {types} types for {operands} operands")));
+        }
+        for (index, (&ty, &operand)) in declared.iter().zip(&draft.operands).enumerate() {
+            let types = [ty, self.module[operand]].map(|id| self.module.tensor_type(id));
+            if let [Ok(declared), Ok(actual)] = types
+                && declared != actual
+            {
+                return Err(
+                    start.error(format_args!("operand {index} is {actual}, not {declared}"))
+                );
+            }
+        }
+        self.input.expect("->")?;
+        draft.results = self.result_types()?;
+        Ok(())
+    }
+
+    fn regions(&mut self, draft: &mut Draft<'a>) -> Result<()> {
+        draft.regions = self.list(["(", ")"], |parser| parser.region(Vec::new()))?;
+        Ok(())
+    }
+
+    /// `%name: type`
+    fn argument(&mut self) -> Result<(&'a str, TypeId)> {
+        let name = self.input.identifier("%")?;
+        self.input.expect(":")?;
+        let ty = self.ty()?;
+        self.skip_location()?;
+        Ok((name, ty))
+    }
+
+    /// `{ ^label(arguments): operations }`, where the label and its arguments are optional.
+    fn region(&mut self, mut arguments: Arguments<'a>) -> Result<Region> {
+        self.input.expect("{")?;
+        if self.input.at("^") {
+            self.input.identifier("^")?;
+            if self.input.at("(") {
+                arguments = self.list(["(", ")"], Self::argument)?;
+            }
+            self.input.expect(":")?;
+        }
+        let outer = self.shadowed.len();
+        let values = Span::append(&mut self.module.value_types, arguments.iter().map(|a| a.1));
+        for (index, (name, _)) in values.range().zip(arguments) {
+            self.define(name, Span::new(index, index + 1));
+        }
+        let mut operations = Vec::new();
+        while !self.input.eat("}") {
+            if self.input.at("^") {
+                return Err(self.input.error("a StableHLO region has only one block"));
+            }
+            operations.push(self.nested(Self::operation)?);
+        }
+        for (name, earlier) in self.shadowed.drain(outer..).rev() {
+            match earlier {
+                Some(earlier) => self.values.insert(name, earlier),
+                None => self.values.remove(name),
+            };
+        }
+        let operations = Span::append(&mut self.module.operations, operations);
+        Ok(Region { arguments: values, operations })
+    }
+}
+
+impl<'a> Draft<'a> {
+    fn new(name: Name<'a>, location: AttributeId, named_results: usize) -> Self {
+        Self {
+            name,
+            location,
+            named_results,
+            operands: Vec::new(),
+            attributes: Vec::new(),
+            regions: Vec::new(),
+            results: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Translates custom calls: to graph operations where the target is known, and else to a call.
+
+use fusee_graph::{
+    self as graph, Builder, CustomCall, DType, Dims, Error, Literal, Op, Result, Scalar, Type,
+    Value, Values, ensure, inverse, pick,
+};
+
+use super::formula::filled;
+use super::step::{Step, bad_attribute, naturals};
+use super::{chlo, linalg, loops, one, random};
+use crate::module::{Attribute, Dense, MAX_DEPTH, Module};
+
+/// The most values that a call's attributes may hold, at all levels together.
+const MAX_ATTRIBUTES: usize = 1 << 20;
+
+pub(super) fn translate(b: &mut Builder, target: &str, step: &mut Step) -> Result<Values> {
+    let configuration = ["mhlo.backend_config", "backend_config", "mhlo.attributes"]
+        .into_iter()
+        .filter_map(|name| step.attribute(name))
+        .find(|attribute| matches!(attribute, Attribute::Dictionary(_)));
+    let own = std::mem::replace(&mut step.configuration, configuration);
+    if let Some(results) = known(b, target, step).map_err(|error| named(error, target))? {
+        return Ok(results);
+    }
+    step.configuration = own;
+    foreign(b, target, step, configuration).map_err(|error| named(error, target))
+}
+
+fn named(error: Error, target: &str) -> Error {
+    Error { message: format!("stablehlo.custom_call @{target}: {}", error.message), ..error }
+}
+
+fn known(b: &mut Builder, target: &str, step: &Step) -> Result<Option<Values>> {
+    let results = match target {
+        // Where a value lies, and how it is laid out, do not change it.
+        "Sharding"
+        | "SPMDFullToShardShape"
+        | "SPMDShardToFullShape"
+        | "LayoutConstraint"
+        | "annotate_device_placement"
+        | "MoveToHost"
+        | "MoveToDevice"
+        | "InspectSharding" => Ok(step.args.iter().copied().take(step.results.len()).collect()),
+        "AllocateBuffer" => one(filled(b, &step.result()?, 0.0)),
+        "dce_sink" => Ok(Values::new()),
+        "CustomSPMDPartitioning" => {
+            b.try_add(Op::Call(step.regions::<1>()?[0].clone()), &step.args)
+        }
+        "ApproxTopK" => approximate_top_k(b, step),
+        "mhlo.topk" => chlo::translate(b, "top_k", step),
+        "mhlo.erf" => chlo::translate(b, "erf", step),
+        "mhlo.tan" => chlo::translate(b, "tan", step),
+        "cpu_lgamma_ffi" | "cu_lgamma_ffi" => chlo::translate(b, "lgamma", step),
+        "cpu_digamma_ffi" | "cu_digamma_ffi" => chlo::translate(b, "digamma", step),
+        "cu_threefry2x32_ffi" => random::threefry_call(b, step),
+        "cu_lu_pivots_to_permutation" => one(loops::pivots_to_permutation(b, step)?),
+        "cu_cholesky_update_ffi" => loops::cholesky_update(b, step),
+        "cusparse_gtsv2_ffi" => one(loops::solve_tridiagonal(b, step.operands()?, false)?[0]),
+        "tridiagonal_solve_perturbed_ffi" | "cu_tridiagonal_solve_perturbed" => {
+            one(loops::solve_tridiagonal(b, step.operands()?, true)?[0])
+        }
+        "mosaic_gpu"
+        | "mosaic_gpu_v2"
+        | "tpu_custom_call"
+        | "triton_kernel_call"
+        | "triton_kernel_call_ffi"
+        | "__gpu$xla.gpu.triton" => {
+            Err(Error::unsupported("Pallas and Triton kernels, except with interpret=True"))
+        }
+        _ => return linalg::library_call(b, target, step),
+    };
+    results.map(Some)
+}
+
+/// The exact answer is the best of the approximate ones: sorts, and keeps as many as are declared.
+fn approximate_top_k(b: &mut Builder, step: &Step) -> Result<Values> {
+    let ([comparator], dim) = (step.regions()?, step.natural("reduction_dim")?);
+    let sorted = b.try_add(Op::Sort(dim, comparator), &step.args[..step.args.len() / 2])?;
+    let available = b.ty(sorted[0]).shape[dim];
+    let kept = step.results.first().and_then(|ty| ty.shape.get(dim).copied()).unwrap_or(0);
+    ensure!(kept <= available, "it keeps {kept} elements of {available}");
+    Ok(sorted.iter().map(|&x| b.slice_dim(x, dim, 0, kept)).collect())
+}
+
+/// A call of code that the device looks up by name.
+fn foreign(
+    b: &mut Builder,
+    target: &str,
+    step: &Step,
+    configuration: Option<&Attribute>,
+) -> Result<Values> {
+    let module = step.module;
+    let mut budget = MAX_ATTRIBUTES;
+    let attributes = match (configuration, step.attribute("backend_config")) {
+        (Some(dictionary), _) => entries(module, dictionary, 0, &mut budget)?,
+        (None, Some(Attribute::String(bytes))) if !bytes.is_empty() => {
+            vec![("backend_config".to_owned(), graph::Attribute::Bytes(bytes.to_vec()))]
+        }
+        _ => Vec::new(),
+    };
+    let alias = |alias: &Attribute| match alias {
+        Attribute::Alias { result_path, operand } if result_path.len() <= 1 => {
+            Ok((*operand as usize, result_path.first().map_or(0, |&result| result as usize)))
+        }
+        _ => Err(bad_attribute("output_operand_aliases")),
+    };
+    let aliases = module
+        .elements(step.attribute("output_operand_aliases"))
+        .map(alias)
+        .collect::<Result<_>>()?;
+
+    // The code sees each logical shape, over elements in the order that it asks for.
+    let mut args = step.args.clone();
+    let orders = storage_orders(step, "operand_layouts", &b.types(&args))?;
+    for (arg, order) in args.iter_mut().zip(orders) {
+        let stored = b.transpose(*arg, &order);
+        *arg = b.reshape(stored, &b.shape(*arg));
+    }
+    let call = CustomCall {
+        target: target.to_owned(),
+        attributes,
+        results: step.results.to_vec(),
+        aliases,
+        has_effects: step.flag("has_side_effect")?,
+    };
+    let mut results = b.try_add(Op::CustomCall(Box::new(call)), &args)?;
+    for (result, order) in
+        results.iter_mut().zip(storage_orders(step, "result_layouts", &step.results)?)
+    {
+        let stored: Value = b.reshape(*result, &pick(&b.shape(*result), &order));
+        *result = b.transpose(stored, &inverse(&order));
+    }
+    Ok(results)
+}
+
+/// For each of `types` that has a layout, its dimensions from the outermost in storage.
+fn storage_orders(step: &Step, name: &str, types: &[Type]) -> Result<Vec<Dims>> {
+    let order = |(layout, ty): (&Attribute, &Type)| {
+        let mut order =
+            naturals(&step.module.integers(layout).ok_or_else(|| bad_attribute(name))?, name)?;
+        let complete = order.len() == ty.rank() && (0..ty.rank()).all(|dim| order.contains(&dim));
+        ensure!(complete, "{order:?} is not a layout of {ty}");
+        order.reverse();
+        Ok(order)
+    };
+    step.module.elements(step.attribute(name)).zip(types).map(order).collect()
+}
+
+fn entries(
+    module: &Module,
+    dictionary: &Attribute,
+    depth: usize,
+    budget: &mut usize,
+) -> Result<Vec<(String, graph::Attribute)>> {
+    let mut converted = Vec::new();
+    for (name, value) in module.entries(dictionary) {
+        let cost =
+            if let Attribute::Dense(ty, _) = *value { module.tensor_type(ty)?.count() } else { 0 };
+        let left = budget.checked_sub(cost + 1).filter(|_| depth < MAX_DEPTH);
+        *budget = left.ok_or_else(|| Error::limit("its attributes are too many or too deep"))?;
+        let dtype = |ty: Option<_>, default| ty.map_or(Ok(default), |ty| module.real_dtype(ty));
+        let value = match *value {
+            Attribute::Bool(value) => {
+                graph::Attribute::Scalar(Scalar::from_int(DType::Bool, value.into()))
+            }
+            Attribute::Integer(value, ty) => {
+                graph::Attribute::Scalar(Scalar::from_int(dtype(ty, DType::I64)?, value.into()))
+            }
+            Attribute::Float(value, ty) => {
+                graph::Attribute::Scalar(Scalar::from_f64(dtype(ty, DType::F64)?, value))
+            }
+            Attribute::String(ref bytes) => graph::Attribute::Bytes(bytes.to_vec()),
+            Attribute::DenseArray(ty, ref bytes) => {
+                graph::Attribute::Array(module.dense_array(ty, bytes)?)
+            }
+            Attribute::Dense(ty, ref bytes) => {
+                graph::Attribute::Array(match module.dense(ty, bytes)? {
+                    Dense::Splat(ty, scalar) => Literal::from_fn(ty, |_| scalar),
+                    Dense::Whole(literal) => literal,
+                })
+            }
+            Attribute::Dictionary(_) => {
+                graph::Attribute::Dictionary(entries(module, value, depth + 1, budget)?)
+            }
+            _ => {
+                return Err(Error::unsupported(format!(
+                    "the kind of value that the attribute {name} has"
+                )));
+            }
+        };
+        converted.push((name.to_owned(), value));
+    }
+    converted.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(converted)
+}

@@ -1,0 +1,79 @@
+//! Finds a module's entry function, and reads what its caller needs to know.
+
+use fusee_graph::{Donation, Error, Program, Result, ensure};
+
+use super::Translator;
+use super::frame::Access;
+use crate::check::Test;
+use crate::module::{Attribute, Module, Operation};
+
+/// The module operation, if the input has one, and the operations inside it.
+fn contents<'m, 'a>(module: &'m Module<'a>) -> (Option<&'m Operation<'a>>, &'m [Operation<'a>]) {
+    let top = module.operations_of(&module.top);
+    if let [outer] = top
+        && outer.name.is("module")
+        && let [body] = module.regions_of(outer)
+    {
+        return (Some(outer), module.operations_of(body));
+    }
+    (None, top)
+}
+
+/// A translator, the name of the entry function, and the name of the program.
+fn open<'m, 'a>(module: &'m Module<'a>) -> Result<(Translator<'m, 'a>, &'m str, &'m str)> {
+    let (outer, operations) = contents(module);
+    let attribute = |name| module.attribute(outer?, name);
+    for name in ["mhlo.num_partitions", "mhlo.num_replicas"] {
+        if let Some(count @ 2..) = attribute(name).and_then(Attribute::as_integer) {
+            return Err(Error::unsupported(format!(
+                "programs for several devices ({name} is {count})"
+            )));
+        }
+    }
+    let translator = Translator::new(module, operations)?;
+    let functions = &translator.functions;
+    let entry = match functions.keys().next() {
+        Some(&only) if functions.len() == 1 => only,
+        _ => "main",
+    };
+    let name = attribute("sym_name").and_then(Attribute::as_str).unwrap_or(entry);
+    Ok((translator, entry, name))
+}
+
+/// Translates the module's `main`, or else its only function.
+pub(crate) fn program(module: &Module) -> Result<Program> {
+    let (mut translator, entry, name) = open(module)?;
+    let mut program = Program::new(name, translator.function(entry)?);
+    let (function, body) = translator.definition(entry)?;
+
+    // These attributes belong to whole arguments and results, so they cannot describe tuples.
+    let arguments = module.elements(module.attribute(function, "arg_attrs"));
+    if body.arguments.len() == program.donations.len() {
+        for (donation, attributes) in program.donations.iter_mut().zip(arguments) {
+            let integer = |name| module.entry(attributes, name).and_then(Attribute::as_integer);
+            if let Some(result) = integer("tf.aliasing_output") {
+                let exists = (0..program.graph.results().len() as i64).contains(&result);
+                ensure!(exists, "an argument is donated to result {result}, which does not exist");
+                *donation = Donation::AliasedTo(result as usize);
+            } else if integer("jax.buffer_donor") == Some(1) {
+                *donation = Donation::Donated;
+            }
+        }
+    }
+    let results = module.elements(module.attribute(function, "res_attrs"));
+    if results.len() == program.result_memory_kinds.len() {
+        let kind =
+            |attributes| Some(module.entry(attributes, "mhlo.memory_kind")?.as_str()?.to_owned());
+        program.result_memory_kinds = results.map(kind).collect();
+    }
+    Ok(program)
+}
+
+/// Translates the entry function into a program that gives the values of its checks.
+pub(crate) fn test(module: &Module) -> Result<Test> {
+    let (mut translator, entry, name) = open(module)?;
+    translator.checks = Some(Vec::new());
+    let (frame, _) = translator.frame(translator.definition(entry)?.1, Access::Open, &[])?;
+    let (checks, pairs): (_, Vec<_>) = translator.checks.into_iter().flatten().unzip();
+    Ok(Test { program: Program::new(name, frame.builder.finish(pairs.as_flattened())), checks })
+}
