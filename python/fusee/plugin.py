@@ -1,0 +1,58 @@
+"""The entry point that JAX calls before it creates its backends."""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fusee import _jax
+
+# Each name in JAX_PLATFORMS, and the platform that its client reports. JAX turns on donation,
+# callbacks, DLPack and its compilation cache by the second name.
+_PLATFORMS = {"fusee": "cpu", "fusee_cuda": "cuda"}
+
+
+def initialize() -> None:
+    """Register the platforms that JAX_PLATFORMS names. If it names none, nothing changes."""
+    for name, platform in _PLATFORMS.items():
+        if name in _jax.requested_platforms():
+            _jax.register_backend(name, partial(_start, platform))
+
+
+def _start(platform: str) -> Any:
+    """The client for `platform`, which also stands in for JAX's own unless that is asked for."""
+    client = _client(platform)
+    requested = _jax.requested_platforms()
+    # Callbacks and `from_dlpack` look for "cpu" even when the program runs on a GPU.
+    for stock_name in {platform, "cpu"}.difference(requested):
+        _jax.started_backends()[stock_name] = client if stock_name == platform else _client("cpu")
+    return client
+
+
+def _client(platform: str) -> Any:
+    for client in _jax.started_backends().values():
+        words = client.platform_version.split()
+        if "fusee" in words and platform in words:
+            return client
+
+    from fusee import _hooks
+
+    options = {"platform": platform, **_hooks.addresses()}
+    if platform == "cuda":
+        _jax.collect_cuda_handlers()
+        options["library_dirs"] = os.pathsep.join(map(str, _nvidia_library_dirs()))
+    return _jax.create_client(_library(), options)
+
+
+def _library() -> Path:
+    folder = Path(__file__).parent / "_library"
+    for path in folder.glob("lib*"):
+        return path
+    raise RuntimeError(f"Fusee's library is missing from {folder}: install the package again")
+
+
+def _nvidia_library_dirs() -> list[Path]:
+    """Where NVIDIA's wheels, which the `cuda` extra installs, keep their libraries."""
+    folders = (Path(root, "nvidia").absolute() for root in sys.path)
+    return [folder for folder in folders if folder.is_dir()]
