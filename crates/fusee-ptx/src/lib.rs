@@ -4,6 +4,8 @@
 
 mod arch;
 mod print;
+mod sort;
 
 pub use arch::Arch;
 pub use print::{entry, module_header};
+pub use sort::{Launch, Sort, argsort};

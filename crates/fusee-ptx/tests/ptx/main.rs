@@ -1,0 +1,7 @@
+//! Runs the printed PTX in the simulator, against the lane interpreter and plain Rust.
+
+mod accesses;
+mod control;
+mod harness;
+mod operations;
+mod sort;
