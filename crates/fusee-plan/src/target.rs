@@ -8,14 +8,18 @@ use fusee_graph::{DType, FilterLayout};
 /// threads, so neither do plans, nor the order of any sum.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// How many independent results keep the device busy. A reduction or scan with fewer is split.
-    pub parallelism: usize,
-    /// The fewest elements that are worth a piece of such a split.
-    pub least_piece: usize,
+    /// When and how reductions and scans along the last dimension are split.
+    pub rows: Splitting,
+    /// When and how those along another dimension are split.
+    pub columns: Splitting,
+    /// In a loop, kernels over at most this many elements merge even if they share nothing.
+    pub launch_bound: usize,
     /// The element types that the library multiplies and convolves.
     pub library_dtypes: &'static [DType],
     /// Products of at most this many multiplications for each matrix are generated, and fuse.
     pub generated_product: usize,
+    /// Whether the library beats generated loops on convolutions with one channel in each group.
+    pub library_depthwise: bool,
     /// The order in which the library wants a filter's dimensions.
     pub filter_layout: FilterLayout,
     /// Whether the library's convolutions need equal, non-negative padding on both sides.
@@ -34,13 +38,29 @@ pub struct Target {
     pub alignment: usize,
 }
 
+/// How a long reduction or scan is cut into pieces that run independently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Splitting {
+    /// With this many independent results, the device is busy enough without splitting.
+    pub enough: usize,
+    /// Inputs of at most this many elements are not split.
+    pub small: usize,
+    /// The shortest piece.
+    pub length: usize,
+    /// The fewest elements in a piece, counting those that lie beside each other.
+    pub elements: usize,
+}
+
 impl Target {
     /// A processor with a few dozen cores at most, each with vector units.
     pub const CPU: Target = Target {
-        parallelism: 64,
-        least_piece: 16384,
+        rows: Splitting { enough: 16, small: 1 << 16, length: 1 << 14, elements: 1 << 14 },
+        // Prefetchers follow a few dozen rows at once, so long columns are always split.
+        columns: Splitting { enough: usize::MAX, small: 1 << 16, length: 32, elements: 1 << 14 },
+        launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 16,
+        library_depthwise: false,
         filter_layout: FilterLayout::FeaturesLast,
         symmetric_padding: false,
         column_major: false,
@@ -53,10 +73,12 @@ impl Target {
 
     /// A card with a hundred or so multiprocessors.
     pub const GPU: Target = Target {
-        parallelism: 1 << 18,
-        least_piece: 32,
+        rows: Splitting { enough: 512, small: 1 << 14, length: 1 << 12, elements: 1 << 12 },
+        columns: Splitting { enough: 1 << 19, small: 1 << 14, length: 16, elements: 1 },
+        launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 12,
+        library_depthwise: true,
         filter_layout: FilterLayout::FeaturesFirst,
         symmetric_padding: true,
         column_major: true,

@@ -1,0 +1,77 @@
+//! The one place where rare operations become common ones.
+//!
+//! Each expansion takes one step. What it emits may be expanded in turn, and that always ends.
+
+mod convolution;
+mod fft;
+mod linalg;
+mod scatter;
+mod sort;
+mod window;
+
+use fusee_graph::{
+    Binary, Builder, Dims, Indexing, Op, Result, Routine, Unary, Value, Values, other_dims,
+};
+use smallvec::smallvec;
+
+use crate::Target;
+
+/// The replacement for `op` on `args`, or `None` if `target` takes the operation as it is.
+pub(crate) fn expand(
+    b: &mut Builder,
+    op: &Op,
+    args: &[Value],
+    target: &Target,
+) -> Result<Option<Values>> {
+    let one = |value| smallvec![value];
+    Ok(match op {
+        Op::Sort(dim, comparator) => Some(sort::sort(b, *dim, comparator, args)?),
+        Op::TopK(k) => Some(sort::top_k(b, *k, args[0])),
+        Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args),
+        Op::SelectAndScatter(windows, regions) => {
+            Some(one(window::select_and_scatter(b, windows, regions, args)?))
+        }
+        Op::Conv(conv) => convolution::to_library(b, conv, [args[0], args[1]], target).map(one),
+        Op::Scatter(scatter) if target.parallel_scatter && !scatter.unique => {
+            Some(scatter::make_unique(b, scatter, args, target))
+        }
+        Op::Routine(routine) => match &**routine {
+            Routine::Fft(fft) if fft.normalised => Some(one(fft::normalise(b, fft, args[0]))),
+            Routine::Linalg { kind, column_major: false } => linalg::expand(b, *kind, args, target),
+            _ => None,
+        },
+        _ => None,
+    })
+}
+
+fn call(b: &mut Builder, routine: Routine, args: &[Value]) -> Values {
+    b.add_multi(Op::Routine(Box::new(routine)), args)
+}
+
+/// For each of `positions`, the element of `x` that lies there along `dim`, and in the same place
+/// along the other dimensions.
+fn take_along(b: &mut Builder, x: Value, positions: Value, dim: usize) -> Value {
+    let rank = b.ty(x).rank();
+    let others = other_dims(rank, &[&[dim]]);
+    let indexing = Indexing {
+        window_dims: Dims::new(),
+        collapsed_dims: smallvec![dim],
+        table_batch_dims: others.clone(),
+        index_batch_dims: others,
+        indexed_dims: smallvec![dim],
+        index_vector_dim: rank,
+    };
+    b.add(Op::Gather(Box::new(indexing), smallvec![1; rank]), &[x, positions])
+}
+
+/// `f` applied to the real and imaginary parts of `x`, or to `x` itself as a real part.
+fn by_parts(b: &mut Builder, x: Value, f: impl Fn(&mut Builder, Unary, Value) -> Value) -> Value {
+    if !b.dtype(x).is_complex() {
+        return f(b, Unary::Real, x);
+    }
+    let [real, imaginary] = [Unary::Real, Unary::Imag].map(|which| {
+        let part = b.unary(which, x);
+        f(b, which, part)
+    });
+    b.binary(Binary::Complex, real, imaginary)
+}

@@ -1,0 +1,237 @@
+//! Makes a scatter's updates unique, for devices that apply them all at once.
+//!
+//! Updates that meet are combined beforehand, in an order that depends on the indices alone. That
+//! needs no atomics, and gives the same bits on every run.
+
+mod rows;
+
+use fusee_graph::{
+    Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Indexing, Op, Routine, Scalar,
+    Scatter, Type, Value, Values,
+};
+use smallvec::smallvec;
+
+use self::rows::Destination;
+use super::{call, take_along};
+use crate::Target;
+
+/// Up to this many rows, comparing every pair is cheaper than the launches that sorting takes.
+const MOST_PAIRED_ROWS: usize = 64;
+
+pub(super) fn make_unique(
+    b: &mut Builder,
+    scatter: &Scatter,
+    args: &[Value],
+    target: &Target,
+) -> Values {
+    let (tables, rest) = args.split_at(args.len() / 2);
+    if one_window_per_batch(&scatter.indexing, b.ty(rest[0])) {
+        let unique = Scatter { unique: true, ..scatter.clone() };
+        return b.add_multi(Op::Scatter(Box::new(unique)), args);
+    }
+    let (destination, keys, rows) = rows::flatten(b, scatter, tables[0], rest[0], &rest[1..]);
+    let Some(merge) = Merge::of(&scatter.combiner) else {
+        return in_rounds(b, &destination, tables, keys, &rows);
+    };
+    let row = b.ty(rows[0]).count() / b.ty(keys).count();
+    let few = b.ty(keys).count() <= MOST_PAIRED_ROWS && row <= target.parallelism;
+    let (keys, is_last, merged) = match few {
+        true => merge_pairwise(b, merge, keys, &rows),
+        false => merge_sorted(b, merge, &destination, keys, &rows, target.least_piece),
+    };
+    destination.apply(b, tables, keys, is_last, &merged)
+}
+
+fn one_window_per_batch(indexing: &Indexing, indices: &Type) -> bool {
+    let positions = indexing.position_dims(indices.rank());
+    positions.iter().all(|dim| indices.shape[*dim] == 1 || indexing.index_batch_dims.contains(dim))
+}
+
+/// How the updates to one element can be made into one.
+#[derive(Clone, Copy)]
+enum Merge {
+    /// The last alone counts.
+    Last,
+    /// They combine by this operation, whose identity has the type that they accumulate in.
+    By(Binary, Scalar),
+}
+
+impl Merge {
+    fn of(combiner: &Graph) -> Option<Merge> {
+        let (parameters, results) = (combiner.parameters(), combiner.results());
+        if results == &parameters[results.len()..] {
+            return Some(Merge::Last);
+        }
+        let node = combiner.node(results[0]);
+        let subtracts = node.op == Op::Elementwise(Elementwise::Binary(Binary::Sub))
+            && node.args[..] == *parameters;
+        let op = if subtracts { Binary::Add } else { combiner.as_monoid()?.0 };
+        let dtype = combiner.ty(results[0]).dtype;
+        Some(Merge::By(op, op.identity(if dtype.is_narrow_float() { DType::F32 } else { dtype })?))
+    }
+}
+
+/// The keys, whether each is the last of its value, and for those rows the merged update.
+type Merged = (Value, Value, Values);
+
+fn merge_pairwise(b: &mut Builder, merge: Merge, keys: Value, rows: &[Value]) -> Merged {
+    let count = b.ty(keys).count();
+    let pairs = [count, count];
+    let [mine, theirs] = [0, 1].map(|dim| b.broadcast(keys, &pairs, &[dim]));
+    let meet = b.compare(Direction::Eq, mine, theirs);
+    let [here, there] = [0, 1].map(|dim| b.iota(DType::I32, &pairs, dim));
+    let not_later = b.compare(Direction::Le, there, here);
+    let apart = b.compare(Direction::Ne, mine, theirs);
+    let harmless = b.binary(Binary::Or, not_later, apart);
+    let yes = b.scalar(Scalar::from_int(DType::Bool, 1));
+    let is_last = b.reduce(Binary::And, harmless, yes, &[1]);
+    let Merge::By(op, identity) = merge else { return (keys, is_last, rows.into()) };
+
+    let shape = [&[count], &b.shape(rows[0])[..]].concat();
+    let wide = b.convert(rows[0], identity.dtype);
+    let terms = b.broadcast(wide, &shape, &(1..shape.len()).collect::<Dims>());
+    let (meet, neutral) = (b.broadcast(meet, &shape, &[0, 1]), b.full(&shape, identity));
+    let (terms, identity) = (b.select(meet, terms, neutral), b.scalar(identity));
+    let merged = b.reduce(op, terms, identity, &[1]);
+    (keys, is_last, smallvec![b.convert(merged, b.dtype(rows[0]))])
+}
+
+/// Sorts the rows by key and scans each chunk of them alone, in one pass. A run that began in an
+/// earlier chunk then takes what it lacks from a scan of the chunks' last rows.
+fn merge_sorted(
+    b: &mut Builder,
+    merge: Merge,
+    destination: &Destination,
+    keys: Value,
+    rows: &[Value],
+    chunk: usize,
+) -> Merged {
+    let given = b.ty(keys).count();
+    let (chunks, count) = (given.div_ceil(chunk), given.next_multiple_of(chunk));
+    let nowhere = b.scalar(destination.nowhere());
+    let keys = b.pad_dim(keys, nowhere, 0, 0, (count - given) as i64);
+    let (keys, order) = sorted(b, keys);
+    let is_last = differs_from_neighbour(b, keys, 1);
+    // Rows that will be dropped all read row 0, which costs no memory traffic.
+    let only_last = |b: &mut Builder, positions| {
+        let first = b.int_like(positions, 0);
+        b.select(is_last, positions, first)
+    };
+    let Merge::By(op, identity) = merge else {
+        let order = only_last(b, order);
+        return (keys, is_last, rows.iter().map(|&x| take_rows(b, x, order)).collect());
+    };
+
+    let in_order = take_rows(b, rows[0], order);
+    let in_order = b.convert(in_order, identity.dtype);
+    let shape = b.shape(in_order);
+    let with_rows = |outer: &[usize]| [outer, &shape[1..]].concat();
+    let starts = differs_from_neighbour(b, keys, -1);
+    let starts = b.reshape(starts, &[chunks, chunk]);
+    let chunked = b.reshape(in_order, &with_rows(&[chunks, chunk]));
+    let local = scan_runs(b, op, identity, starts, chunked);
+
+    let last_of_each = |b: &mut Builder, x, shape: &[usize]| {
+        let last = b.slice_dim(x, 1, chunk - 1, chunk);
+        b.reshape(last, shape)
+    };
+    let chunked_keys = b.reshape(keys, &[chunks, chunk]);
+    let tail_keys = last_of_each(b, chunked_keys, &[chunks]);
+    let tails = last_of_each(b, local, &with_rows(&[chunks]));
+    let tail_starts = differs_from_neighbour(b, tail_keys, -1);
+    let carries = scan_runs(b, op, identity, tail_starts, tails);
+
+    let here = b.iota(DType::I32, &[count], 0);
+    let here = only_last(b, here);
+    let local = b.reshape(local, &shape);
+    let local = take_rows(b, local, here);
+    let own_chunk = b.binary_int(Binary::Div, here, chunk as i128);
+    let previous = b.binary_int(Binary::Sub, own_chunk, 1);
+    let previous_key = take_along(b, tail_keys, previous, 0);
+    let same_key = b.compare(Direction::Eq, previous_key, keys);
+    let exists = b.compare_int(Direction::Ge, previous, 0);
+    let continues = b.binary(Binary::And, exists, same_key);
+    let continues = b.broadcast(continues, &shape, &[0]);
+    let carry = take_rows(b, carries, previous);
+    let whole = b.binary(op, carry, local);
+    let merged = b.select(continues, whole, local);
+    (keys, is_last, smallvec![b.convert(merged, b.dtype(rows[0]))])
+}
+
+/// For a combiner that may not be associative: round `r` applies the `r`th update of each element.
+fn in_rounds(
+    b: &mut Builder,
+    destination: &Destination,
+    tables: &[Value],
+    keys: Value,
+    rows: &[Value],
+) -> Values {
+    let (keys, order) = sorted(b, keys);
+    let starts = differs_from_neighbour(b, keys, -1);
+    let zero = Scalar::from_int(DType::I32, 0);
+    let nowhere = b.full(&b.shape(keys), destination.nowhere());
+    let lands = b.compare(Direction::Ne, keys, nowhere);
+    let lands = b.convert(lands, DType::I32);
+    let turns = scan_runs(b, Binary::Add, zero, starts, lands);
+    let zero = b.scalar(zero);
+    let rounds = b.reduce(Binary::Max, turns, zero, &[0]);
+
+    let mut state: Values = [&[zero], tables, &[rounds, turns, keys]].concat().into();
+    state.extend(rows.iter().map(|&x| take_rows(b, x, order)));
+    let (types, carried) = (b.types(&state), 1 + tables.len());
+    let condition = Builder::region(&types, |b, state| {
+        smallvec![b.compare(Direction::Lt, state[0], state[carried])]
+    });
+    let body = Builder::region(&types, |b, state| {
+        let (turns, keys, rows) = (state[carried + 1], state[carried + 2], &state[carried + 3..]);
+        let round = b.binary_int(Binary::Add, state[0], 1);
+        let each = b.broadcast(round, &b.shape(turns), &[]);
+        let due = b.compare(Direction::Eq, turns, each);
+        [round]
+            .into_iter()
+            .chain(destination.apply(b, &state[1..carried], keys, due, rows))
+            .collect()
+    });
+    b.add_multi(Op::While([condition, body]), &state)[1..].into()
+}
+
+/// The keys in order, and where each came from.
+fn sorted(b: &mut Builder, keys: Value) -> (Value, Value) {
+    let order = call(b, Routine::ArgSort(b.ty(keys).count()), &[keys])[0];
+    (take_along(b, keys, order, 0), order)
+}
+
+/// Whether each key differs from the one `step` places on, or has none there.
+fn differs_from_neighbour(b: &mut Builder, keys: Value, step: i64) -> Value {
+    let no_key = b.scalar(Scalar::from_int(b.dtype(keys), -1));
+    let neighbours = b.pad_dim(keys, no_key, 0, -step, step);
+    b.compare(Direction::Ne, keys, neighbours)
+}
+
+/// Scans `x` along the last dimension of `starts`, beginning again wherever that is true.
+fn scan_runs(b: &mut Builder, op: Binary, identity: Scalar, starts: Value, x: Value) -> Value {
+    let rank = b.ty(starts).rank();
+    let types = [DType::Bool, identity.dtype, DType::Bool, identity.dtype].map(Type::scalar);
+    let combiner = Builder::region(&types, |b, args| {
+        let continued = b.binary(op, args[1], args[3]);
+        smallvec![b.binary(Binary::Or, args[0], args[2]), b.select(args[2], args[3], continued)]
+    });
+    let starts = b.broadcast(starts, &b.shape(x), &(0..rank).collect::<Dims>());
+    let (no, identity) = (b.scalar(Scalar::from_int(DType::Bool, 0)), b.scalar(identity));
+    let scan = Op::Scan { dim: rank - 1, reverse: false, combiner };
+    b.add_multi(scan, &[starts, x, no, identity])[1]
+}
+
+/// The slices of `x` at a list of `positions` along its first dimension.
+fn take_rows(b: &mut Builder, x: Value, positions: Value) -> Value {
+    let mut sizes = b.shape(x);
+    sizes[0] = 1;
+    let indexing = Indexing {
+        window_dims: (1..sizes.len()).collect(),
+        collapsed_dims: smallvec![0],
+        indexed_dims: smallvec![0],
+        index_vector_dim: 1,
+        ..Indexing::default()
+    };
+    b.add(Op::Gather(Box::new(indexing), sizes), &[x, positions])
+}

@@ -1,0 +1,177 @@
+//! Windowed operations: cumulative reductions, and the gradient of pooling.
+
+use fusee_graph::{
+    Binary, Builder, DType, Dims, Direction, Graph, Indexing, Op, Region, Result, Scalar, Scatter,
+    Type, Value, Values, Window, other_dims, strides,
+};
+use smallvec::smallvec;
+
+/// Beyond this many windows over one element, asking each of them costs more than scattering.
+const MOST_OVERLAPS: usize = 27;
+
+/// The scan that equals a window reduction whose windows are every prefix, or every suffix.
+pub(super) fn cumulative(
+    b: &mut Builder,
+    windows: &[Window],
+    combiner: &Region,
+    args: &[Value],
+) -> Option<Values> {
+    let shape = b.shape(args[0]);
+    let &[dim] = &moving_dims(windows)[..] else { return None };
+    let window = windows[dim];
+    let reach = window.size as i64 - 1;
+    let reverse = window.low == 0;
+    let (low, high) = if reverse { (0, reach) } else { (reach, 0) };
+    if window != (Window { size: window.size, low, high, ..Window::UNIT })
+        || window.size < shape[dim]
+    {
+        return None;
+    }
+    let scan = |combiner| Op::Scan { dim, reverse, combiner };
+    let Some((op, identity)) = combiner.as_monoid() else {
+        let combiner = if reverse { exchanged(combiner) } else { combiner.clone() };
+        return Some(b.add_multi(scan(combiner), args));
+    };
+    // A scan may bring its identity in many times, which does no harm to a sum from either zero.
+    let harmless = |init: Scalar| init == identity || (op == Binary::Add && init.bits == 0);
+    if b.splat(args[1]).is_some_and(harmless) {
+        return Some(b.add_multi(scan(combiner.clone()), args));
+    }
+    let identity = b.scalar(identity);
+    let scanned = b.add(scan(combiner.clone()), &[args[0], identity]);
+    let init = b.broadcast(args[1], &shape, &[]);
+    Some(smallvec![b.binary(op, init, scanned)])
+}
+
+fn moving_dims(windows: &[Window]) -> Dims {
+    (0..windows.len()).filter(|&dim| windows[dim] != Window::UNIT).collect()
+}
+
+/// The combiner with its accumulated and new operands exchanged.
+fn exchanged(combiner: &Graph) -> Region {
+    Builder::region(&combiner.types(combiner.parameters()), |b, args| {
+        let (accumulated, new) = args.split_at(args.len() / 2);
+        b.inline(combiner, &[new, accumulated].concat())
+    })
+}
+
+/// Finds the element that each window selects, then lets each element ask the windows over it.
+pub(super) fn select_and_scatter(
+    b: &mut Builder,
+    windows: &[Window],
+    [select, scatter]: &[Region; 2],
+    args: &[Value],
+) -> Result<Value> {
+    let (x, source) = (args[0], args[1]);
+    let shape = b.shape(x);
+    let mut result = b.broadcast(args[2], &shape, &[]);
+    let overlaps: Dims = windows.iter().map(|w| w.size.div_ceil(w.stride)).collect();
+    let terms = overlaps.iter().fold(1usize, |terms, &n| terms.saturating_mul(n));
+    let plain = |w: &Window| w.low >= 0 && w.dilation == 1 && w.input_dilation == 1;
+    if terms > MOST_OVERLAPS || !windows.iter().all(plain) {
+        let positions = positions(b, &shape, &(0..shape.len()).collect::<Dims>());
+        let chosen = choose(b, windows, select, x, positions);
+        return Ok(scatter_flat(b, result, chosen, source, scatter));
+    }
+
+    let positions = positions(b, &shape, &moving_dims(windows));
+    let chosen = choose(b, windows, select, x, positions);
+    let steps = strides(&overlaps);
+    // The farthest window back is the first in the source's order.
+    for term in (0..terms).rev() {
+        let back: Dims = steps.iter().zip(&overlaps).map(|(step, n)| term / step % n).collect();
+        let [chosen, source] = [chosen, source].map(|v| spread(b, v, windows, &back, &shape));
+        let is_chosen = b.compare(Direction::Eq, chosen, positions);
+        let combined = b.map(scatter, &shape, &[result, source])?[0];
+        result = b.select(is_chosen, combined, result);
+    }
+    Ok(result)
+}
+
+/// Each element's row-major position within `dims` alone.
+fn positions(b: &mut Builder, shape: &[usize], dims: &[usize]) -> Value {
+    let count: usize = dims.iter().map(|&dim| shape[dim]).product();
+    let dtype = if count <= i32::MAX as usize { DType::I32 } else { DType::I64 };
+    let zero = b.full(shape, Scalar::from_int(dtype, 0));
+    dims.iter().fold(zero, |outer, &dim| {
+        let outer = b.binary_int(Binary::Mul, outer, shape[dim] as i128);
+        let inner = b.iota(dtype, shape, dim);
+        b.binary(Binary::Add, outer, inner)
+    })
+}
+
+/// The position that each window selects, or -1 if it holds only padding.
+fn choose(
+    b: &mut Builder,
+    windows: &[Window],
+    select: &Graph,
+    x: Value,
+    positions: Value,
+) -> Value {
+    let dtypes = [b.dtype(x), b.dtype(positions)];
+    let types: Vec<Type> = dtypes.iter().chain(&dtypes).map(|&d| Type::scalar(d)).collect();
+    // Positions, not operand order, say which came first, so the window may combine in any order.
+    let combiner = Builder::region(&types, |b, args| {
+        let (one, other) = args.split_at(2);
+        let choice = |b: &mut Builder, test, yes: &[Value], no: &[Value]| -> Values {
+            yes.iter().zip(no).map(|(&yes, &no)| b.select(test, yes, no)).collect()
+        };
+        let in_order = b.compare(Direction::Lt, one[1], other[1]);
+        let (first, second) = (choice(b, in_order, one, other), choice(b, in_order, other, one));
+        let preferred = b.inline(select, &[first[0], second[0]])[0];
+        let exists = b.compare_int(Direction::Ge, first[1], 0);
+        let stays = b.binary(Binary::And, exists, preferred);
+        choice(b, stays, &first, &second)
+    });
+    let [nothing, nowhere] = dtypes.map(|dtype| b.scalar(Scalar::from_int(dtype, -1)));
+    b.add_multi(Op::ReduceWindow(windows.to_vec(), combiner), &[x, positions, nothing, nowhere])[1]
+}
+
+/// For each element of `shape`, the entry of `per_window` that lies `back` windows before the
+/// last to start at or before the element; -1 if there is no such window.
+fn spread(
+    b: &mut Builder,
+    per_window: Value,
+    windows: &[Window],
+    back: &[usize],
+    shape: &[usize],
+) -> Value {
+    let fill = b.scalar(Scalar::from_int(b.dtype(per_window), -1));
+    moving_dims(windows).into_iter().fold(per_window, |x, dim| {
+        let (stride, low) = (windows[dim].stride, windows[dim].low as usize);
+        let starts = (low + shape[dim]).div_ceil(stride);
+        let high = starts as i64 - (back[dim] + b.ty(x).shape[dim]) as i64;
+        let shifted = b.pad_dim(x, fill, dim, back[dim] as i64, high);
+        let repeated = repeat(b, shifted, dim, stride);
+        b.slice_dim(repeated, dim, low, low + shape[dim])
+    })
+}
+
+/// `x` with each element given `times` times along `dim`.
+fn repeat(b: &mut Builder, x: Value, dim: usize, times: usize) -> Value {
+    let (mut split, mut joined) = (b.shape(x), b.shape(x));
+    split.insert(dim + 1, times);
+    joined[dim] *= times;
+    let repeated = b.broadcast(x, &split, &other_dims(split.len(), &[&[dim + 1]]));
+    b.reshape(repeated, &joined)
+}
+
+/// Combines each of `updates` into the element of `table` at a row-major position.
+fn scatter_flat(
+    b: &mut Builder,
+    table: Value,
+    positions: Value,
+    updates: Value,
+    combiner: &Region,
+) -> Value {
+    let indexing = Indexing {
+        collapsed_dims: smallvec![0],
+        indexed_dims: smallvec![0],
+        index_vector_dim: b.ty(positions).rank(),
+        ..Indexing::default()
+    };
+    let scatter = Scatter { indexing, unique: false, combiner: combiner.clone() };
+    let flat = b.reshape(table, &[b.ty(table).count()]);
+    let flat = b.add(Op::Scatter(Box::new(scatter)), &[flat, positions, updates]);
+    b.reshape(flat, &b.shape(table))
+}
