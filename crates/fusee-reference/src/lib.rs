@@ -1,1 +1,133 @@
-//! Internal to Fusee: the reference interpreter.
+//! Internal to Fusee, with no stable interface: a slow, plain interpreter of graphs.
+//!
+//! It is the oracle for the compiler, and shares no arithmetic with it. Each operation is computed
+//! in `f64` or `i128` and rounded or wrapped to its element type. Sums and products of many terms
+//! are rounded once, at the end.
+
+#![forbid(unsafe_code)]
+
+mod combine;
+mod complex;
+mod contraction;
+mod element;
+mod fft;
+mod indexing;
+mod linalg;
+mod movement;
+mod tensor;
+
+use fusee_graph::{
+    Builder, DType, Error, Graph, Literal, Op, Result, Routine, Scalar, Type, Value, Values, ensure,
+};
+
+pub use element::{convert, elementwise};
+
+use crate::tensor::tabulate;
+
+/// The results of `graph` on `args`.
+pub fn run(graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
+    let expected = graph.parameters().iter().map(|&parameter| graph.ty(parameter));
+    ensure!(expected.eq(args.iter().map(Literal::ty)), "the arguments do not suit the parameters");
+    let mut values: Vec<Literal> = Vec::with_capacity(graph.value_count());
+    let gather = |values: &[Literal], list: &[Value]| -> Vec<Literal> {
+        list.iter().map(|value| values[value.index()].clone()).collect()
+    };
+    for node in graph.nodes() {
+        if let Op::Parameter(position, _) = node.op {
+            values.push(args[position].clone());
+            continue;
+        }
+        let types: Vec<Type> = node.results().map(|value| graph.ty(value).clone()).collect();
+        let results = evaluate(&node.op, &gather(&values, &node.args), &types);
+        values.extend(results.map_err(|error| error.at(&node.location))?);
+    }
+    Ok(gather(&values, graph.results()))
+}
+
+/// The results of one operation on `args`.
+pub fn run_op(op: &Op, args: &[Literal]) -> Result<Vec<Literal>> {
+    let mut b = Builder::new();
+    let parameters: Values = args.iter().map(|arg| b.parameter(arg.ty().clone())).collect();
+    let results = b.try_add(op.clone(), &parameters)?;
+    evaluate(op, args, &b.types(&results))
+}
+
+/// The results of one library routine on `args`.
+pub fn run_routine(routine: &Routine, args: &[Literal]) -> Result<Vec<Literal>> {
+    run_op(&Op::Routine(Box::new(routine.clone())), args)
+}
+
+fn evaluate(op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
+    let result = match op {
+        Op::Parameter(..) => return Err(Error::invalid("a parameter has no value of its own")),
+        Op::Scalar(scalar) => tabulate(&types[0], |_| *scalar),
+        Op::Constant(literal) => literal.clone(),
+        Op::Iota(dim, ty) => tabulate(ty, |index| {
+            convert(Scalar::from_int(DType::I64, index[*dim] as i128), ty.dtype)
+        }),
+        Op::Elementwise(op) => {
+            let mut operands = Vec::new();
+            Literal::from_fn(types[0].clone(), |position| {
+                operands.clear();
+                operands.extend(args.iter().map(|arg| arg.get(position)));
+                elementwise(*op, &operands)
+            })
+        }
+        Op::Broadcast { dims, .. } => movement::broadcast(&args[0], dims, &types[0]),
+        Op::Reshape(_) => Literal::new(types[0].clone(), args[0].bytes())?,
+        Op::Transpose(permutation) => movement::transpose(&args[0], permutation),
+        Op::Reverse(dims) => movement::reverse(&args[0], dims),
+        Op::Slice(ranges) => movement::slice(&args[0], ranges, &types[0]),
+        Op::Pad(padding) => movement::pad(&args[0], args[1].get(0), padding, &types[0]),
+        Op::Concat(dim) => movement::concat(args, *dim, &types[0]),
+        Op::DynamicSlice(_) => movement::dynamic_slice(&args[0], &args[1..], &types[0]),
+        Op::DynamicUpdateSlice => movement::dynamic_update(&args[0], &args[1], &args[2..]),
+        Op::Gather(dims, sizes) => indexing::gather(dims, sizes, &args[0], &args[1], &types[0]),
+        Op::Scatter(scatter) => return indexing::scatter(scatter, args),
+        Op::Reduce(dims, combiner) => return combine::reduce(dims, combiner, args, types),
+        Op::ReduceWindow(windows, combiner) => {
+            return combine::reduce_window(windows, combiner, args, types);
+        }
+        Op::SelectAndScatter(windows, regions) => {
+            return combine::select_and_scatter(windows, regions, args, types);
+        }
+        Op::Scan { dim, reverse, combiner } => {
+            return combine::scan(*dim, *reverse, combiner, args, types);
+        }
+        Op::Sort(dim, comparator) => return combine::sort(*dim, comparator, args),
+        Op::TopK(_) => return Ok(combine::top_k(&args[0], types)),
+        Op::Dot(dot) => contraction::dot(dot, &args[0], &args[1], &types[0]),
+        Op::Conv(conv) => contraction::conv(conv, &args[0], &args[1], &types[0]),
+        Op::Routine(routine) => match &**routine {
+            Routine::MatMul(product) => contraction::matmul(product, &args[0], &args[1], &types[0]),
+            Routine::Convolution(conv) => contraction::convolution(conv, args, &types[0]),
+            Routine::Fft(transform) => fft::fft(transform, &args[0], &types[0]),
+            Routine::ArgSort(_) => combine::argsort(&args[0], &types[0], |key| key.bits),
+            Routine::Linalg { kind, column_major } => {
+                return linalg::linalg(*kind, *column_major, args, types)
+                    .ok_or_else(|| refusal(routine.name()));
+            }
+        },
+        Op::While([condition, body]) => {
+            let mut state = args.to_vec();
+            while run(condition, &state)?[0].get(0).bits != 0 {
+                let carried = run(body, &state)?;
+                state.splice(..carried.len(), carried);
+            }
+            state.truncate(types.len());
+            return Ok(state);
+        }
+        Op::Case(branches) => {
+            let index = (args[0].get(0).bits as usize).min(branches.len() - 1);
+            return run(&branches[index], &args[1..]);
+        }
+        Op::Call(callee) => return run(callee, args),
+        Op::Barrier => return Ok(args.to_vec()),
+        Op::CustomCall(call) => return Err(refusal(&format!("the custom call {}", call.target))),
+    };
+    Ok(vec![result])
+}
+
+fn refusal(what: &str) -> Error {
+    Error::unsupported(format!("{what} in its reference interpreter"))
+}

@@ -1,0 +1,233 @@
+//! Operations that apply a region to elements: reductions, scans and sorts.
+
+use fusee_graph::{
+    Binary, DType, Dims, Elementwise, Graph, Literal, Op, Region, Result, Scalar, Type, Window,
+    other_dims, pick,
+};
+use smallvec::SmallVec;
+
+use crate::element::{convert, elementwise, total_order};
+use crate::tensor::{indices, place, position, taps, under_window};
+
+/// One element of each of an operation's inputs or results.
+pub(crate) type Tuple = SmallVec<[Scalar; 2]>;
+
+fn tuple(inputs: &[Literal], position: usize) -> Tuple {
+    inputs.iter().map(|input| input.get(position)).collect()
+}
+
+/// Applies a region of scalars.
+fn apply(graph: &Graph, args: &[Scalar]) -> Result<Tuple> {
+    let mut values: Vec<Scalar> = Vec::with_capacity(graph.value_count());
+    for node in graph.nodes() {
+        let operands: SmallVec<[Scalar; 3]> = node.args.iter().map(|v| values[v.index()]).collect();
+        values.push(match node.op {
+            Op::Parameter(position, _) => args[position],
+            Op::Scalar(scalar) => scalar,
+            Op::Elementwise(op) => elementwise(op, &operands),
+            _ => {
+                let literal = |&x: &Scalar| Literal::from_fn(Type::scalar(x.dtype), |_| x);
+                let args: Vec<Literal> = args.iter().map(literal).collect();
+                return Ok(tuple(&crate::run(graph, &args)?, 0));
+            }
+        });
+    }
+    Ok(graph.results().iter().map(|result| values[result.index()]).collect())
+}
+
+/// Accumulates elements through a region.
+pub(crate) struct Combiner<'a> {
+    graph: &'a Graph,
+    /// For a floating-point sum or product, the operation and the wide type that it is kept in.
+    wide: Option<(Binary, DType)>,
+}
+
+impl Combiner<'_> {
+    pub(crate) fn new(graph: &Graph) -> Combiner<'_> {
+        let wide = graph.as_monoid().and_then(|(op, Scalar { dtype, .. })| {
+            let wide = if dtype.is_complex() { DType::C128 } else { DType::F64 };
+            let rounds = matches!(op, Binary::Add | Binary::Mul) && dtype.real().is_float();
+            rounds.then_some((op, wide))
+        });
+        Combiner { graph, wide }
+    }
+
+    /// An accumulator that holds the elements of `inputs` at a position.
+    pub(crate) fn start(&self, inputs: &[Literal], position: usize) -> Tuple {
+        let widen = |x| self.wide.map_or(x, |(_, wide)| convert(x, wide));
+        tuple(inputs, position).into_iter().map(widen).collect()
+    }
+
+    /// Combines the elements of `inputs` at a position into `sum`.
+    pub(crate) fn add(&self, sum: &mut Tuple, inputs: &[Literal], position: usize) -> Result<()> {
+        let new = self.start(inputs, position);
+        match self.wide {
+            Some((op, _)) => sum[0] = elementwise(Elementwise::Binary(op), &[sum[0], new[0]]),
+            None => *sum = apply(self.graph, &[&sum[..], &new].concat())?,
+        }
+        Ok(())
+    }
+}
+
+/// The tensors whose elements are these accumulators, in row-major order.
+pub(crate) fn finish(cells: &[Tuple], types: &[Type]) -> Vec<Literal> {
+    let tensor = |(which, ty): (usize, &Type)| {
+        Literal::from_fn(ty.clone(), |position| convert(cells[position][which], ty.dtype))
+    };
+    types.iter().enumerate().map(tensor).collect()
+}
+
+/// Combines, for each index of the results, the inputs at the indices that `sources` lists.
+fn fold(
+    combiner: &Graph,
+    args: &[Literal],
+    types: &[Type],
+    sources: impl Fn(&[usize]) -> Vec<Dims>,
+) -> Result<Vec<Literal>> {
+    let (inputs, inits) = args.split_at(args.len() / 2);
+    let (combiner, mut cells) = (Combiner::new(combiner), Vec::new());
+    for index in indices(&types[0].shape) {
+        let mut sum = combiner.start(inits, 0);
+        for source in sources(&index) {
+            combiner.add(&mut sum, inputs, position(&inputs[0].ty().shape, &source))?;
+        }
+        cells.push(sum);
+    }
+    Ok(finish(&cells, types))
+}
+
+pub(crate) fn reduce(
+    dims: &[usize],
+    combiner: &Graph,
+    args: &[Literal],
+    types: &[Type],
+) -> Result<Vec<Literal>> {
+    let shape = &args[0].ty().shape;
+    let (kept, reduced) = (other_dims(shape.len(), &[dims]), pick(shape, dims));
+    fold(combiner, args, types, |index| {
+        let mut source = shape.clone();
+        place(&mut source, &kept, index);
+        let with = |inner: Dims| {
+            place(&mut source, dims, &inner);
+            source.clone()
+        };
+        indices(&reduced).map(with).collect()
+    })
+}
+
+pub(crate) fn reduce_window(
+    windows: &[Window],
+    combiner: &Graph,
+    args: &[Literal],
+    types: &[Type],
+) -> Result<Vec<Literal>> {
+    let (shape, taps) = (&args[0].ty().shape, taps(windows));
+    fold(combiner, args, types, |index| {
+        taps.iter().filter_map(|tap| under_window(windows, index, tap, shape)).collect()
+    })
+}
+
+pub(crate) fn select_and_scatter(
+    windows: &[Window],
+    [select, scatter]: &[Region; 2],
+    args: &[Literal],
+    types: &[Type],
+) -> Result<Vec<Literal>> {
+    let (x, source, init) = (&args[0], &args[1..2], &args[2..]);
+    let (shape, taps, combiner) = (&x.ty().shape, taps(windows), Combiner::new(scatter));
+    let mut cells = vec![combiner.start(init, 0); x.ty().count()];
+    for (window, index) in indices(&source[0].ty().shape).enumerate() {
+        let under = taps.iter().filter_map(|tap| under_window(windows, &index, tap, shape));
+        let mut candidates = under.map(|index| position(shape, &index));
+        let Some(mut chosen) = candidates.next() else { continue };
+        for candidate in candidates {
+            if apply(select, &[x.get(chosen), x.get(candidate)])?[0].bits == 0 {
+                chosen = candidate;
+            }
+        }
+        combiner.add(&mut cells[chosen], source, window)?;
+    }
+    Ok(finish(&cells, types))
+}
+
+/// The row-major positions of each line of `shape` that runs along `dim`.
+pub(crate) fn lines(shape: &[usize], dim: usize) -> impl Iterator<Item = Vec<usize>> {
+    let (length, step) = (shape[dim], shape[dim + 1..].iter().product::<usize>());
+    let firsts =
+        (0..shape.iter().product()).filter(move |first: &usize| first % (length * step) < step);
+    firsts.map(move |first| (0..length).map(|i| first + i * step).collect())
+}
+
+pub(crate) fn scan(
+    dim: usize,
+    reverse: bool,
+    combiner: &Graph,
+    args: &[Literal],
+    types: &[Type],
+) -> Result<Vec<Literal>> {
+    let (inputs, identities) = args.split_at(args.len() / 2);
+    let combiner = Combiner::new(combiner);
+    let mut cells = vec![Tuple::new(); types[0].count()];
+    for mut line in lines(&types[0].shape, dim) {
+        if reverse {
+            line.reverse();
+        }
+        let mut sum = combiner.start(identities, 0);
+        for position in line {
+            combiner.add(&mut sum, inputs, position)?;
+            cells[position] = sum.clone();
+        }
+    }
+    Ok(finish(&cells, types))
+}
+
+pub(crate) fn sort(dim: usize, comparator: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
+    let precedes = |first: usize, second: usize| {
+        let pairs: Vec<Scalar> = args.iter().flat_map(|x| [x.get(first), x.get(second)]).collect();
+        Ok(apply(comparator, &pairs)?[0].bits != 0)
+    };
+    let mut origin = vec![0; args[0].ty().count()];
+    for line in lines(&args[0].ty().shape, dim) {
+        place(&mut origin, &line, &merge_sort(&line, &precedes)?);
+    }
+    Ok(args.iter().map(|x| Literal::from_fn(x.ty().clone(), |i| x.get(origin[i]))).collect())
+}
+
+/// A stable sort that, unlike the standard one, never panics on a comparator that is no order.
+fn merge_sort(
+    items: &[usize],
+    precedes: &impl Fn(usize, usize) -> Result<bool>,
+) -> Result<Vec<usize>> {
+    if items.len() < 2 {
+        return Ok(items.to_vec());
+    }
+    let (left, right) = items.split_at(items.len() / 2);
+    let (left, right) = (merge_sort(left, precedes)?, merge_sort(right, precedes)?);
+    let (mut left, mut right, mut merged) = (&left[..], &right[..], Vec::new());
+    while !left.is_empty() && !right.is_empty() {
+        let side = if precedes(right[0], left[0])? { &mut right } else { &mut left };
+        merged.push(side[0]);
+        *side = &side[1..];
+    }
+    Ok([&merged, left, right].concat())
+}
+
+/// The first positions of each row of `x` in the stable order of `key`, as many as `ty` holds.
+pub(crate) fn argsort<K: Ord>(x: &Literal, ty: &Type, key: impl Fn(Scalar) -> K) -> Literal {
+    let last = ty.rank() - 1;
+    let mut kept = Vec::new();
+    for line in lines(&x.ty().shape, last) {
+        let mut order: Vec<usize> = (0..line.len()).collect();
+        order.sort_by_cached_key(|&i| key(x.get(line[i])));
+        kept.extend_from_slice(&order[..ty.shape[last]]);
+    }
+    Literal::from_fn(ty.clone(), |position| Scalar::from_int(DType::I32, kept[position] as i128))
+}
+
+pub(crate) fn top_k(x: &Literal, types: &[Type]) -> Vec<Literal> {
+    let order = argsort(x, &types[1], |element| -total_order(element));
+    let last = x.ty().rank() - 1;
+    let (length, k) = (x.ty().shape[last], types[0].shape[last]);
+    let value = |position: usize| x.get(position / k * length + order.get(position).bits as usize);
+    vec![Literal::from_fn(types[0].clone(), value), order]
+}
