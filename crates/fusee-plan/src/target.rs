@@ -18,8 +18,6 @@ pub struct Target {
     pub library_dtypes: &'static [DType],
     /// Products of at most this many multiplications for each matrix are generated, and fuse.
     pub generated_product: usize,
-    /// Whether the library beats generated loops on convolutions with one channel in each group.
-    pub library_depthwise: bool,
     /// The order in which the library wants a filter's dimensions.
     pub filter_layout: FilterLayout,
     /// Whether the library's convolutions need equal, non-negative padding on both sides.
@@ -60,7 +58,6 @@ impl Target {
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 16,
-        library_depthwise: false,
         filter_layout: FilterLayout::FeaturesLast,
         symmetric_padding: false,
         column_major: false,
@@ -78,7 +75,6 @@ impl Target {
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 12,
-        library_depthwise: true,
         filter_layout: FilterLayout::FeaturesFirst,
         symmetric_padding: true,
         column_major: true,

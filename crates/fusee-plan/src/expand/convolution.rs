@@ -29,12 +29,7 @@ pub(super) fn to_library(
     let counts: Dims = conv.windows.iter().zip(&input[2..]).map(|(w, &n)| w.count(n)).collect();
     let batch = input[BATCH] / conv.batch_groups;
     let work = counts.iter().chain(&filter).fold(batch, |work, &n| work.saturating_mul(n));
-    let depthwise =
-        (conv.feature_groups > 1 && filter[FEATURE] == 1) || (conv.batch_groups > 1 && batch == 1);
-    if !(1..=3).contains(&counts.len())
-        || work <= target.generated_product
-        || (depthwise && !target.library_depthwise)
-    {
+    if !(1..=3).contains(&counts.len()) || work <= target.generated_product {
         return None;
     }
     let args = args.map(|x| b.convert(x, dtype));

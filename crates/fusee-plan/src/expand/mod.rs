@@ -33,7 +33,7 @@ pub(crate) fn expand(
         }
         Op::Conv(conv) => convolution::to_library(b, conv, [args[0], args[1]], target).map(one),
         Op::Scatter(scatter) if target.parallel_scatter && !scatter.unique => {
-            Some(scatter::make_unique(b, scatter, args, target))
+            Some(scatter::make_unique(b, scatter, args))
         }
         Op::Routine(routine) => match &**routine {
             Routine::Fft(fft) if fft.normalised => Some(one(fft::normalise(b, fft, args[0]))),

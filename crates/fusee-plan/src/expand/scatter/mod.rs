@@ -13,17 +13,14 @@ use smallvec::smallvec;
 
 use self::rows::Destination;
 use super::{call, take_along};
-use crate::Target;
 
 /// Up to this many rows, comparing every pair is cheaper than the launches that sorting takes.
 const MOST_PAIRED_ROWS: usize = 64;
+const LONGEST_PAIRED_ROW: usize = 1 << 14;
+/// How many sorted rows are scanned together. It fixes the order of sums.
+const CHUNK: usize = 32;
 
-pub(super) fn make_unique(
-    b: &mut Builder,
-    scatter: &Scatter,
-    args: &[Value],
-    target: &Target,
-) -> Values {
+pub(super) fn make_unique(b: &mut Builder, scatter: &Scatter, args: &[Value]) -> Values {
     let (tables, rest) = args.split_at(args.len() / 2);
     if one_window_per_batch(&scatter.indexing, b.ty(rest[0])) {
         let unique = Scatter { unique: true, ..scatter.clone() };
@@ -34,10 +31,10 @@ pub(super) fn make_unique(
         return in_rounds(b, &destination, tables, keys, &rows);
     };
     let row = b.ty(rows[0]).count() / b.ty(keys).count();
-    let few = b.ty(keys).count() <= MOST_PAIRED_ROWS && row <= target.parallelism;
+    let few = b.ty(keys).count() <= MOST_PAIRED_ROWS && row <= LONGEST_PAIRED_ROW;
     let (keys, is_last, merged) = match few {
         true => merge_pairwise(b, merge, keys, &rows),
-        false => merge_sorted(b, merge, &destination, keys, &rows, target.least_piece),
+        false => merge_sorted(b, merge, &destination, keys, &rows),
     };
     destination.apply(b, tables, keys, is_last, &merged)
 }
@@ -104,10 +101,9 @@ fn merge_sorted(
     destination: &Destination,
     keys: Value,
     rows: &[Value],
-    chunk: usize,
 ) -> Merged {
     let given = b.ty(keys).count();
-    let (chunks, count) = (given.div_ceil(chunk), given.next_multiple_of(chunk));
+    let (chunks, count) = (given.div_ceil(CHUNK), given.next_multiple_of(CHUNK));
     let nowhere = b.scalar(destination.nowhere());
     let keys = b.pad_dim(keys, nowhere, 0, 0, (count - given) as i64);
     let (keys, order) = sorted(b, keys);
@@ -127,15 +123,15 @@ fn merge_sorted(
     let shape = b.shape(in_order);
     let with_rows = |outer: &[usize]| [outer, &shape[1..]].concat();
     let starts = differs_from_neighbour(b, keys, -1);
-    let starts = b.reshape(starts, &[chunks, chunk]);
-    let chunked = b.reshape(in_order, &with_rows(&[chunks, chunk]));
+    let starts = b.reshape(starts, &[chunks, CHUNK]);
+    let chunked = b.reshape(in_order, &with_rows(&[chunks, CHUNK]));
     let local = scan_runs(b, op, identity, starts, chunked);
 
     let last_of_each = |b: &mut Builder, x, shape: &[usize]| {
-        let last = b.slice_dim(x, 1, chunk - 1, chunk);
+        let last = b.slice_dim(x, 1, CHUNK - 1, CHUNK);
         b.reshape(last, shape)
     };
-    let chunked_keys = b.reshape(keys, &[chunks, chunk]);
+    let chunked_keys = b.reshape(keys, &[chunks, CHUNK]);
     let tail_keys = last_of_each(b, chunked_keys, &[chunks]);
     let tails = last_of_each(b, local, &with_rows(&[chunks]));
     let tail_starts = differs_from_neighbour(b, tail_keys, -1);
@@ -145,7 +141,7 @@ fn merge_sorted(
     let here = only_last(b, here);
     let local = b.reshape(local, &shape);
     let local = take_rows(b, local, here);
-    let own_chunk = b.binary_int(Binary::Div, here, chunk as i128);
+    let own_chunk = b.binary_int(Binary::Div, here, CHUNK as i128);
     let previous = b.binary_int(Binary::Sub, own_chunk, 1);
     let previous_key = take_along(b, tail_keys, previous, 0);
     let same_key = b.compare(Direction::Eq, previous_key, keys);
