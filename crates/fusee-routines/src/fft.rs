@@ -1,0 +1,212 @@
+//! Fourier transforms over the trailing axes of a batch.
+
+use std::sync::{Arc, OnceLock};
+
+use num_complex::Complex;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+use rustfft::{FftDirection, FftNum, FftPlanner};
+
+use crate::number::{Real, elements, elements_mut};
+use crate::scratch::Scratch;
+use crate::workers::{Shared, Workers, for_runs};
+
+/// The four transforms. None divides by the number of points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FftKind {
+    /// Complex to complex.
+    Forward,
+    /// The inverse of `Forward`.
+    Inverse,
+    /// Real to complex, keeping the first `n / 2 + 1` frequencies of the last axis.
+    RealForward,
+    /// The inverse of `RealForward`.
+    RealInverse,
+}
+
+/// A transform of fixed shape. Its tables are made on first use and then kept.
+pub struct Fft {
+    kind: FftKind,
+    double: bool,
+    batch: usize,
+    lengths: Vec<usize>,
+    single_plans: OnceLock<Plans<f32>>,
+    double_plans: OnceLock<Plans<f64>>,
+}
+
+struct Plans<T: FftNum> {
+    last: LastAxis<T>,
+    /// The other axes, outermost first.
+    others: Vec<Arc<dyn rustfft::Fft<T>>>,
+}
+
+enum LastAxis<T: FftNum> {
+    Complex(Arc<dyn rustfft::Fft<T>>),
+    FromReal(Arc<dyn RealToComplex<T>>),
+    ToReal(Arc<dyn ComplexToReal<T>>),
+}
+
+/// How many neighbouring columns are gathered at once, so that whole cache lines are used.
+const COLUMNS: usize = 16;
+
+impl Fft {
+    /// `batch` transforms over axes of the given `lengths`, which for the real kinds are those of
+    /// the real array. `double` chooses 64-bit parts over 32-bit ones.
+    pub fn new(kind: FftKind, double: bool, batch: usize, lengths: &[usize]) -> Self {
+        assert!(!lengths.is_empty());
+        let (single_plans, double_plans) = Default::default();
+        Self { kind, double, batch, lengths: lengths.to_vec(), single_plans, double_plans }
+    }
+
+    /// Transforms `input` into `output`.
+    pub fn run(&self, input: &[u8], output: &mut [u8], workers: &dyn Workers) {
+        if self.batch == 0 || self.lengths.contains(&0) {
+            output.fill(0);
+        } else if self.double {
+            self.run_with(self.double_plans.get_or_init(|| self.plan()), input, output, workers);
+        } else {
+            self.run_with(self.single_plans.get_or_init(|| self.plan()), input, output, workers);
+        }
+    }
+
+    fn plan<T: FftNum>(&self) -> Plans<T> {
+        let direction = match self.kind {
+            FftKind::Forward | FftKind::RealForward => FftDirection::Forward,
+            FftKind::Inverse | FftKind::RealInverse => FftDirection::Inverse,
+        };
+        let mut planner = FftPlanner::new();
+        let (others, last) = (&self.lengths[..self.lengths.len() - 1], self.last_length());
+        let last = match self.kind {
+            FftKind::RealForward => {
+                LastAxis::FromReal(RealFftPlanner::new().plan_fft_forward(last))
+            }
+            FftKind::RealInverse => LastAxis::ToReal(RealFftPlanner::new().plan_fft_inverse(last)),
+            _ => LastAxis::Complex(planner.plan_fft(last, direction)),
+        };
+        Plans { last, others: others.iter().map(|&n| planner.plan_fft(n, direction)).collect() }
+    }
+
+    fn last_length(&self) -> usize {
+        self.lengths[self.lengths.len() - 1]
+    }
+
+    fn run_with<T: FftNum + Real>(
+        &self,
+        plans: &Plans<T>,
+        input: &[u8],
+        output: &mut [u8],
+        workers: &dyn Workers,
+    ) {
+        let length = self.last_length();
+        let half = length / 2 + 1;
+        match &plans.last {
+            LastAxis::Complex(plan) => {
+                let (input, output) = (elements(input), elements_mut(output));
+                let room = plan.get_inplace_scratch_len();
+                each_row(input, length, output, length, room, workers, |from, to, scratch| {
+                    to.copy_from_slice(from);
+                    plan.process_with_scratch(to, scratch);
+                });
+                transform_columns(&plans.others, output, length, workers);
+            }
+            LastAxis::FromReal(plan) => {
+                let (input, output) = (elements::<T>(input), elements_mut(output));
+                let room = half + plan.get_scratch_len();
+                each_row(input, length, output, half, room, workers, |from, to, scratch| {
+                    let (copy, scratch) = scratch.split_at_mut(half);
+                    let copy = &mut bytemuck::cast_slice_mut(copy)[..length];
+                    copy.copy_from_slice(from);
+                    plan.process_with_scratch(copy, to, scratch)
+                        .expect("the lengths are the plan's");
+                });
+                transform_columns(&plans.others, output, half, workers);
+            }
+            LastAxis::ToReal(plan) => {
+                let input = elements::<Complex<T>>(input);
+                let mut copy = (!plans.others.is_empty()).then(|| Scratch::copy_of(input));
+                if let Some(copy) = &mut copy {
+                    transform_columns(&plans.others, copy, half, workers);
+                }
+                let (input, output) = (copy.as_deref().unwrap_or(input), elements_mut(output));
+                let room = half + plan.get_scratch_len();
+                each_row(input, half, output, length, room, workers, |from, to, scratch| {
+                    let (copy, scratch) = scratch.split_at_mut(half);
+                    copy.copy_from_slice(from);
+                    // A real signal has no imaginary part at the zero and Nyquist frequencies.
+                    copy[0].im = T::zero();
+                    if length.is_multiple_of(2) {
+                        copy[half - 1].im = T::zero();
+                    }
+                    plan.process_with_scratch(copy, to, scratch)
+                        .expect("the lengths are the plan's");
+                });
+            }
+        }
+    }
+}
+
+/// About how many cycles one transform of `length` points takes.
+fn cycles(length: usize) -> usize {
+    20 + length * (length.ilog2() as usize + 4) / 3
+}
+
+/// Calls `transform` on each row of `input` and of `output`, with `room` elements of scratch.
+fn each_row<T: Real, I: Sync, O: Send>(
+    input: &[I],
+    input_length: usize,
+    output: &mut [O],
+    output_length: usize,
+    room: usize,
+    workers: &dyn Workers,
+    transform: impl Fn(&[I], &mut [O], &mut [Complex<T>]) + Sync,
+) {
+    let output = Shared::new(output);
+    let cycles = cycles(input_length.max(output_length));
+    for_runs(workers, input.len() / input_length, cycles, &|rows| {
+        let mut scratch = Scratch::new(room);
+        for row in rows {
+            // SAFETY: each row belongs to one task.
+            let to = unsafe { output.slice(row * output_length, output_length) };
+            transform(&input[row * input_length..][..input_length], to, &mut scratch);
+        }
+    });
+}
+
+/// Transforms, in place, the axes that precede a last axis of `row_length` elements.
+fn transform_columns<T: FftNum + Real>(
+    plans: &[Arc<dyn rustfft::Fft<T>>],
+    data: &mut [Complex<T>],
+    row_length: usize,
+    workers: &dyn Workers,
+) {
+    let total = data.len();
+    let data = Shared::new(data);
+    let mut stride = row_length;
+    for plan in plans.iter().rev() {
+        let (length, groups) = (plan.len(), stride.div_ceil(COLUMNS));
+        let slabs = total / (length * stride);
+        for_runs(workers, slabs * groups, 2 * COLUMNS * cycles(length), &|items| {
+            let mut gathered = Scratch::new(COLUMNS.min(stride) * length);
+            let mut scratch = Scratch::new(plan.get_inplace_scratch_len());
+            for item in items {
+                let first = item % groups * COLUMNS;
+                let width = COLUMNS.min(stride - first);
+                let start = item / groups * length * stride + first;
+                // SAFETY: each group of columns of each slab belongs to one task.
+                let row = |index: usize| unsafe { data.slice(start + index * stride, width) };
+                let columns = &mut gathered[..width * length];
+                for index in 0..length {
+                    for (column, value) in row(index).iter().enumerate() {
+                        columns[column * length + index] = *value;
+                    }
+                }
+                plan.process_with_scratch(columns, &mut scratch);
+                for index in 0..length {
+                    for (column, value) in row(index).iter_mut().enumerate() {
+                        *value = columns[column * length + index];
+                    }
+                }
+            }
+        });
+        stride *= length;
+    }
+}

@@ -1,0 +1,330 @@
+//! The innermost loops of real products: register tiles, dot products and packing.
+//!
+//! Rows of the left operand and of the result are given by pointers, one each. So a convolution
+//! multiplies pixels where they lie, with the same kernels as a matrix product.
+
+// Unrolled loops over register arrays read best with indices.
+#![allow(clippy::needless_range_loop)]
+
+use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
+
+use num_traits::{One, Zero};
+
+use super::Update;
+use super::vector::{Transpose, Vector, prefetch};
+use crate::workers::Workers;
+
+/// The rows of a register tile.
+pub(crate) const STRIP_ROWS: usize = 6;
+/// The rows and columns of a tile of dot products.
+pub(super) const DOT_ROWS: usize = 3;
+pub(super) const DOT_COLUMNS: usize = 4;
+const CACHE_LINE: usize = 64;
+
+/// A right operand whose rows are contiguous within each panel of [`Kernels::panel`] columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels<T> {
+    pub(super) start: *const T,
+    pub(super) depth: usize,
+    pub(super) columns: usize,
+    pub(super) row_stride: usize,
+    pub(super) panel_stride: usize,
+    /// How many elements ahead of each load to prefetch.
+    pub(super) ahead: usize,
+}
+
+/// Up to [`STRIP_ROWS`] contiguous rows, times all of `rhs`.
+pub(super) struct Strip<T> {
+    pub(super) lhs: [*const T; STRIP_ROWS],
+    pub(super) out: [*mut T; STRIP_ROWS],
+    pub(super) rhs: Panels<T>,
+    pub(super) update: Update,
+}
+
+type Sums<T> = [[T; DOT_COLUMNS]; DOT_ROWS];
+
+/// The dot products of up to [`DOT_ROWS`] contiguous lines with [`DOT_COLUMNS`] others.
+pub(super) struct Dots<T> {
+    pub(super) lhs: [*const T; DOT_ROWS],
+    pub(super) rhs: [*const T; DOT_COLUMNS],
+    pub(super) depth: usize,
+    /// How many elements ahead of each load from `rhs` to prefetch.
+    pub(super) ahead: usize,
+}
+
+/// The kernels for one element type and instruction set.
+pub(crate) struct Kernels<T> {
+    /// The columns of a register tile.
+    pub(crate) panel: usize,
+    /// By number of rows, less one.
+    pub(super) strip: [unsafe fn(&Strip<T>); STRIP_ROWS],
+    /// By number of rows, less one.
+    pub(super) dots: [unsafe fn(&Dots<T>) -> Sums<T>; DOT_ROWS],
+    /// `(lines, length, to)`: makes the lines the rows of consecutive dense panels.
+    pub(super) copy: unsafe fn(&[*const T], usize, *mut T),
+    /// `(lines, length, to, stride)`: makes the lines the columns of a matrix.
+    pub(super) transpose: unsafe fn(&[*const T], usize, *mut T, usize),
+    /// `(out, a, b, length)`: adds the elementwise product of `a` and `b` to `out`.
+    pub(crate) add_products: unsafe fn(*mut T, *const T, *const T, usize),
+}
+
+/// Whether to take the AVX-512 kernels rather than the AVX2 ones, which must be usable.
+pub(crate) fn uses_avx512(workers: &dyn Workers) -> bool {
+    let usable = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    assert!(usable, "these routines need a processor with AVX2 and FMA");
+    workers.allows_avx512() && is_x86_feature_detected!("avx512f")
+}
+
+macro_rules! kernels {
+    ($name:ident, $features:literal, $element:ty, $vector:ty, $narrow:ty, $vectors:literal) => {
+        // Each function only compiles its generic twin for an instruction set.
+        #[allow(unsafe_op_in_unsafe_fn)]
+        pub(crate) static $name: Kernels<$element> = {
+            type T = $element;
+            #[target_feature(enable = $features)]
+            unsafe fn s<const ROWS: usize>(job: &Strip<T>) {
+                strip::<$vector, ROWS, $vectors>(job)
+            }
+            #[target_feature(enable = $features)]
+            unsafe fn d<const ROWS: usize>(job: &Dots<T>) -> Sums<T> {
+                dots::<$vector, ROWS>(job)
+            }
+            #[target_feature(enable = $features)]
+            unsafe fn copy(lines: &[*const T], length: usize, to: *mut T) {
+                copy_to_panels::<$vector, $vectors>(lines, length, to)
+            }
+            #[target_feature(enable = $features)]
+            unsafe fn transpose(lines: &[*const T], length: usize, to: *mut T, stride: usize) {
+                transpose_lines::<$narrow>(lines, length, to, stride)
+            }
+            #[target_feature(enable = $features)]
+            unsafe fn add_products(out: *mut T, a: *const T, b: *const T, length: usize) {
+                add_elementwise_products::<$vector>(out, a, b, length)
+            }
+            Kernels {
+                panel: $vectors * <$vector>::LANES,
+                strip: [s::<1>, s::<2>, s::<3>, s::<4>, s::<5>, s::<6>],
+                dots: [d::<1>, d::<2>, d::<3>],
+                copy,
+                transpose,
+                add_products,
+            }
+        };
+    };
+}
+kernels!(AVX2_F32, "avx2,fma", f32, __m256, __m256, 2);
+kernels!(AVX2_F64, "avx2,fma", f64, __m256d, __m256d, 2);
+kernels!(AVX512_F32, "avx512f", f32, __m512, __m256, 4);
+kernels!(AVX512_F64, "avx512f", f64, __m512d, __m256d, 4);
+
+#[inline(always)]
+unsafe fn strip<V: Vector, const ROWS: usize, const VECTORS: usize>(job: &Strip<V::Element>) {
+    let (mut rhs, mut column) = (job.rhs.start, 0);
+    // SAFETY: the tiles cover the job's columns and no more.
+    unsafe {
+        while column + VECTORS * V::LANES <= job.rhs.columns {
+            tile::<V, ROWS, VECTORS, false>(job, rhs, column);
+            rhs = rhs.wrapping_add(job.rhs.panel_stride);
+            column += VECTORS * V::LANES;
+        }
+        match (job.rhs.columns - column).div_ceil(V::LANES) {
+            1 => tile::<V, ROWS, 1, true>(job, rhs, column),
+            2 => tile::<V, ROWS, 2, true>(job, rhs, column),
+            3 if VECTORS > 2 => tile::<V, ROWS, 3, true>(job, rhs, column),
+            4 if VECTORS > 2 => tile::<V, ROWS, 4, true>(job, rhs, column),
+            _ => {}
+        }
+    }
+}
+
+/// One register tile. In the `LAST` of a strip, the last vector may be partly outside it.
+#[inline(always)]
+unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize, const LAST: bool>(
+    job: &Strip<V::Element>,
+    mut rhs: *const V::Element,
+    column: usize,
+) {
+    let per_line = CACHE_LINE / size_of::<V>();
+    // SAFETY: every access lies in the job's rows and, by the mask, in its columns.
+    unsafe {
+        let last_lanes = job.rhs.columns - column - (VECTORS - 1) * V::LANES;
+        let mask = V::mask(last_lanes.min(V::LANES));
+        for row in 0..ROWS {
+            for vector in (0..VECTORS).step_by(per_line) {
+                prefetch(job.out[row].add(column + vector * V::LANES));
+            }
+        }
+        let zero = V::splat(Zero::zero());
+        let mut sums = [[zero; VECTORS]; ROWS];
+        for step in 0..job.rhs.depth {
+            let mut right = [zero; VECTORS];
+            for vector in 0..VECTORS {
+                let from = rhs.add(vector * V::LANES);
+                if vector % per_line == 0 {
+                    prefetch(from.wrapping_add(job.rhs.ahead));
+                }
+                let masked = LAST && vector == VECTORS - 1;
+                right[vector] = if masked { V::load_masked(from, mask) } else { V::load(from) };
+            }
+            for row in 0..ROWS {
+                let left = V::splat(*job.lhs[row].add(step));
+                for vector in 0..VECTORS {
+                    sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+                }
+            }
+            rhs = rhs.wrapping_add(job.rhs.row_stride);
+        }
+        let one = V::Element::one();
+        let sign = V::splat(if job.update == Update::Subtract { -one } else { one });
+        let replace = job.update == Update::Replace;
+        for row in 0..ROWS {
+            let out = job.out[row].add(column);
+            for vector in 0..VECTORS {
+                let (to, sum) = (out.add(vector * V::LANES), sums[row][vector]);
+                if LAST && vector == VECTORS - 1 {
+                    let new =
+                        if replace { sum } else { sum.mul_add(sign, V::load_masked(to, mask)) };
+                    new.store_masked(to, mask);
+                } else {
+                    if replace { sum } else { sum.mul_add(sign, V::load(to)) }.store(to);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn dots<V: Vector, const ROWS: usize>(job: &Dots<V::Element>) -> Sums<V::Element> {
+    let mut totals = [[Zero::zero(); DOT_COLUMNS]; DOT_ROWS];
+    let whole = job.depth / V::LANES * V::LANES;
+    // SAFETY: whole vectors, then a masked one, cover the depth of each line and no more.
+    unsafe {
+        let zero = V::splat(Zero::zero());
+        let (mut sums, mut left) = ([[zero; DOT_COLUMNS]; ROWS], [zero; ROWS]);
+        for at in (0..whole).step_by(V::LANES) {
+            for row in 0..ROWS {
+                left[row] = V::load(job.lhs[row].add(at));
+            }
+            for column in 0..DOT_COLUMNS {
+                let from = job.rhs[column].add(at);
+                if ROWS < DOT_ROWS || size_of::<V>() == CACHE_LINE {
+                    prefetch(from.wrapping_add(job.ahead));
+                }
+                let right = V::load(from);
+                for row in 0..ROWS {
+                    sums[row][column] = left[row].mul_add(right, sums[row][column]);
+                }
+            }
+        }
+        if whole < job.depth {
+            let mask = V::mask(job.depth - whole);
+            for row in 0..ROWS {
+                let left = V::load_masked(job.lhs[row].add(whole), mask);
+                for column in 0..DOT_COLUMNS {
+                    let right = V::load_masked(job.rhs[column].add(whole), mask);
+                    sums[row][column] = left.mul_add(right, sums[row][column]);
+                }
+            }
+        }
+        for row in 0..ROWS {
+            for column in 0..DOT_COLUMNS {
+                totals[row][column] = sums[row][column].sum();
+            }
+        }
+    }
+    totals
+}
+
+/// How many lines the packing loops take together. They prefetch as many again.
+const LINES_AT_ONCE: usize = 8;
+
+#[inline(always)]
+unsafe fn copy_to_panels<V: Vector, const VECTORS: usize>(
+    lines: &[*const V::Element],
+    length: usize,
+    to: *mut V::Element,
+) {
+    let panel = VECTORS * V::LANES;
+    let whole = length / panel * panel;
+    // SAFETY: reads `length` elements of each line, and writes whole vectors within the panels.
+    unsafe {
+        // Panels lie a large power of two apart, so each is given a run of lines in turn.
+        for first in (0..lines.len()).step_by(LINES_AT_ONCE) {
+            let group = first..lines.len().min(first + LINES_AT_ONCE);
+            for column in (0..whole).step_by(panel) {
+                for index in group.clone() {
+                    let from = lines[index].add(column);
+                    let next = lines[(index + LINES_AT_ONCE).min(lines.len() - 1)].add(column);
+                    let to = to.add(column * lines.len() + index * panel);
+                    for vector in 0..VECTORS {
+                        if (vector * size_of::<V>()).is_multiple_of(CACHE_LINE) {
+                            prefetch(next.add(vector * V::LANES));
+                        }
+                        V::load(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
+                    }
+                }
+            }
+        }
+        for column in (whole..length).step_by(V::LANES) {
+            let mask = V::mask((length - column).min(V::LANES));
+            let to = to.add(whole * lines.len() + column - whole);
+            for (index, line) in lines.iter().enumerate() {
+                V::load_masked(line.add(column), mask).store(to.add(index * panel));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn transpose_lines<V: Transpose>(
+    lines: &[*const V::Element],
+    length: usize,
+    to: *mut V::Element,
+    stride: usize,
+) {
+    let step = V::LANES / 2;
+    // SAFETY: reads `length` elements of each line, and writes as many rows of `lines.len()`.
+    unsafe {
+        for (index, group) in lines.chunks(V::LANES).enumerate() {
+            let to = to.add(index * V::LANES);
+            let mut at = 0;
+            if group.len() == V::LANES {
+                let next =
+                    lines.get((index + 1) * V::LANES..(index + 2) * V::LANES).unwrap_or(group);
+                while at + step <= length {
+                    // Four steps cross one cache line of each line, and each fetches a quarter.
+                    let quarter = at / step % 4 * V::LANES / 4;
+                    for line in 0..V::LANES / 4 {
+                        prefetch(next[quarter + line].add(at));
+                    }
+                    V::transpose(group, at, to.add(at * stride), stride);
+                    at += step;
+                }
+            }
+            for at in at..length {
+                for (offset, line) in group.iter().enumerate() {
+                    *to.add(at * stride + offset) = *line.add(at);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_elementwise_products<V: Vector>(
+    out: *mut V::Element,
+    a: *const V::Element,
+    b: *const V::Element,
+    length: usize,
+) {
+    let whole = length / V::LANES * V::LANES;
+    // SAFETY: stays within `length` elements of each.
+    unsafe {
+        for at in (0..whole).step_by(V::LANES) {
+            V::load(a.add(at)).mul_add(V::load(b.add(at)), V::load(out.add(at))).store(out.add(at));
+        }
+        for at in whole..length {
+            *out.add(at) = num_traits::Float::mul_add(*a.add(at), *b.add(at), *out.add(at));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Stable ascending argsort of rows of unsigned keys, whole or cut short.
+
+use bytemuck::Pod;
+
+use crate::number::{elements, elements_mut};
+use crate::scratch::Scratch;
+use crate::workers::{Shared, Workers, for_batch, part, task_count};
+
+/// For each row of keys, the positions of its `keep` smallest in order. Equal keys keep their order.
+#[derive(Clone, Copy, Debug)]
+pub struct Argsort {
+    /// Whether keys are `u64` rather than `u32`.
+    pub wide_keys: bool,
+    /// The number of rows.
+    pub rows: usize,
+    /// The keys in a row: at most `i32::MAX`.
+    pub length: usize,
+    /// The positions wanted from each row: at most `length`.
+    pub keep: usize,
+}
+
+/// Below this many keys a comparison sort beats the radix sort's fixed costs.
+const RADIX_FROM: usize = 96;
+
+impl Argsort {
+    /// Reads `keys`, `[rows, length]`, and writes `positions`, `i32[rows, keep]`.
+    pub fn run(&self, keys: &[u8], positions: &mut [u8], workers: &dyn Workers) {
+        assert!(self.keep <= self.length && i32::try_from(self.length).is_ok());
+        if self.wide_keys {
+            self.run_on::<u64>(elements(keys), elements_mut(positions), workers);
+        } else {
+            self.run_on::<u32>(elements(keys), elements_mut(positions), workers);
+        }
+    }
+
+    fn run_on<K: Key>(&self, keys: &[K], positions: &mut [u32], workers: &dyn Workers) {
+        let Self { rows, length, keep, .. } = *self;
+        if keep == 0 {
+            return;
+        }
+        let selects = keep <= length / 16;
+        let cycles = if selects { length + 100 * keep } else { 20 * length };
+        let positions = Shared::new(positions);
+        for_batch(workers, rows, cycles, &|rows, workers| {
+            let mut entries = Scratch::new(if selects { 2 * keep + BLOCK } else { 2 * length });
+            for row in rows {
+                let keys = &keys[row * length..][..length];
+                let sorted = if selects {
+                    select(keys, keep, &mut entries)
+                } else {
+                    sort(keys, &mut entries, workers)
+                };
+                // SAFETY: each row belongs to one task.
+                let positions = unsafe { positions.slice(row * keep, keep) };
+                for (position, &entry) in positions.iter_mut().zip(sorted) {
+                    *position = K::position(entry);
+                }
+            }
+        });
+    }
+}
+
+trait Key: Pod + Ord + Send + Sync + Into<u64> {
+    /// A key above its position, so that entries are distinct and their order is the stable one.
+    type Entry: Pod + Ord + Send + Sync;
+
+    fn entry(self, position: usize) -> Self::Entry;
+    fn key(entry: Self::Entry) -> Self;
+    fn position(entry: Self::Entry) -> u32;
+}
+
+macro_rules! key {
+    ($key:ty, $entry:ty) => {
+        impl Key for $key {
+            type Entry = $entry;
+
+            fn entry(self, position: usize) -> $entry {
+                <$entry>::from(self) << <$key>::BITS | position as $entry
+            }
+
+            fn key(entry: $entry) -> Self {
+                (entry >> <$key>::BITS) as $key
+            }
+
+            fn position(entry: $entry) -> u32 {
+                entry as u32
+            }
+        }
+    };
+}
+key!(u32, u64);
+key!(u64, u128);
+
+/// How many keys `select` rejects with one branch.
+const BLOCK: usize = 32;
+
+/// The `keep` smallest entries in order. A key is a candidate only if it beats the worst of the
+/// best `keep` so far, which soon rejects nearly all.
+fn select<'a, K: Key>(keys: &[K], keep: usize, room: &'a mut [K::Entry]) -> &'a [K::Entry] {
+    let mut count = 2 * keep;
+    for (position, key) in keys[..count].iter().enumerate() {
+        room[position] = key.entry(position);
+    }
+    let mut bound = keys[0];
+    for (block, keys) in keys[2 * keep..].chunks(BLOCK).enumerate() {
+        if count >= 2 * keep {
+            bound = K::key(*room[..count].select_nth_unstable(keep - 1).1);
+            count = keep;
+        }
+        if keys.iter().fold(false, |any, &key| any | (key < bound)) {
+            for (offset, &key) in keys.iter().enumerate() {
+                room[count] = key.entry(2 * keep + block * BLOCK + offset);
+                count += usize::from(key < bound);
+            }
+        }
+    }
+    room[..count].sort_unstable();
+    &room[..keep]
+}
+
+/// All entries in order. `room` holds two for each key.
+fn sort<'a, K: Key>(keys: &[K], room: &'a mut [K::Entry], workers: &dyn Workers) -> &'a [K::Entry] {
+    let (mut entries, mut spare) = room.split_at_mut(keys.len());
+    let (first, mut varying) = (keys[0].into(), 0u64);
+    for (position, (entry, &key)) in entries.iter_mut().zip(keys).enumerate() {
+        *entry = key.entry(position);
+        varying |= key.into() ^ first;
+    }
+    let bits = (u64::BITS - varying.leading_zeros()).saturating_sub(varying.trailing_zeros());
+    let passes = bits.div_ceil(if keys.len() < 2048 { 8 } else { 11 });
+    if keys.len() < RADIX_FROM * passes.max(1) as usize {
+        entries.sort_unstable();
+        return entries;
+    }
+    for pass in 0..passes {
+        let width = bits.div_ceil(passes);
+        distribute::<K>(entries, spare, varying.trailing_zeros() + pass * width, width, workers);
+        std::mem::swap(&mut entries, &mut spare);
+    }
+    entries
+}
+
+/// One pass of the radix sort: orders entries stably by `width` bits of the key, from bit `shift`.
+fn distribute<K: Key>(
+    from: &[K::Entry],
+    to: &mut [K::Entry],
+    shift: u32,
+    width: u32,
+    workers: &dyn Workers,
+) {
+    let buckets = 1usize << width;
+    let bucket = move |entry| (K::key(entry).into() >> shift) as usize & (buckets - 1);
+    let tasks = task_count(workers, from.len()).min(workers.threads());
+    let share = |task| &from[part(from.len(), 1, tasks, task)];
+
+    let mut cursors = Scratch::<u32>::new(tasks * buckets);
+    let counts = Shared::new(&mut cursors);
+    workers.run(tasks, &|task| {
+        // SAFETY: each task has its own row of counts.
+        let counts = unsafe { counts.slice(task * buckets, buckets) };
+        counts.fill(0);
+        share(task).iter().for_each(|&entry| counts[bucket(entry)] += 1);
+    });
+
+    let mut next = 0;
+    let mut advance = |cursor: &mut u32| next += std::mem::replace(cursor, next);
+    if tasks == 1 {
+        cursors.iter_mut().for_each(advance);
+    } else {
+        for bucket in 0..buckets {
+            cursors[bucket..].iter_mut().step_by(buckets).for_each(&mut advance);
+        }
+    }
+
+    let (cursors, to) = (Shared::new(&mut cursors), Shared::new(to));
+    workers.run(tasks, &|task| {
+        // SAFETY: each task has its own row of cursors.
+        let cursors = unsafe { cursors.slice(task * buckets, buckets) };
+        for &entry in share(task) {
+            let cursor = &mut cursors[bucket(entry)];
+            // SAFETY: the counts reserve each place for one entry of one task.
+            unsafe { to.slice(*cursor as usize, 1)[0] = entry };
+            *cursor += 1;
+        }
+    });
+}

@@ -1,0 +1,9 @@
+//! Checks each routine against its definition, computed plainly in double precision.
+
+mod conv;
+mod dense;
+mod fft;
+mod linalg;
+mod product;
+mod sort;
+mod support;
