@@ -1,21 +1,34 @@
 //! The `check` operations of StableHLO's tests, and what it takes to pass them.
 
-use fusee_graph::{Literal, Location, Program, Scalar};
+use fusee_graph::{Error, Literal, Location, Program, Result, Scalar, ensure};
 
 /// A program that holds checks.
 #[derive(Clone, Debug)]
 pub struct Test {
     /// Gives, for each check in order, the actual value and then the expected one.
     pub program: Program,
-    /// How each pair of results is judged.
-    pub checks: Vec<Check>,
+    pub(crate) checks: Vec<Check>,
+}
+
+impl Test {
+    /// Judges the results of running the program. The error is that of the first check to fail.
+    pub fn judge(&self, results: &[Literal]) -> Result<()> {
+        let graph = &self.program.graph;
+        let declared = graph.results().iter().map(|&result| graph.ty(result));
+        ensure!(results.iter().map(Literal::ty).eq(declared), "the results have the wrong types");
+        for (check, pair) in self.checks.iter().zip(results.chunks_exact(2)) {
+            if let Some(mismatch) = check.mismatch(&pair[0], &pair[1]) {
+                return Err(Error::invalid(mismatch).at(&check.location));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// One comparison of two tensors.
 #[derive(Clone, Debug)]
-pub struct Check {
-    pub(crate) comparison: Comparison,
-    /// Where it is written.
+pub(crate) struct Check {
+    pub comparison: Comparison,
     pub location: Location,
 }
 
@@ -75,7 +88,7 @@ impl Comparison {
 
 impl Check {
     /// Says how two results of one type fail the check, if they do.
-    pub fn mismatch(&self, actual: &Literal, expected: &Literal) -> Option<String> {
+    fn mismatch(&self, actual: &Literal, expected: &Literal) -> Option<String> {
         let count = expected.ty().count();
         let mut wrong =
             (0..count).filter(|&i| !self.comparison.accepts(actual.get(i), expected.get(i)));

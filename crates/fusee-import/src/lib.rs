@@ -14,7 +14,7 @@ mod translate;
 
 use fusee_graph::{Error, Program, Result};
 
-pub use check::{Check, Test};
+pub use check::Test;
 use module::Module;
 
 /// The newest version of StableHLO whose operations are all known.
@@ -34,8 +34,9 @@ pub fn read_file(file: &str, input: &[u8]) -> Result<Program> {
 }
 
 /// Reads each case of a file of tests. Their constants are put behind barriers, so that running
-/// them runs kernels.
-pub fn read_tests(file: &str, input: &[u8]) -> Vec<Result<Test>> {
+/// them runs kernels. A case is `None` if it has no checks, or needs the operations of StableHLO's
+/// own interpreter.
+pub fn read_tests(file: &str, input: &[u8]) -> Vec<Result<Option<Test>>> {
     let Ok(whole) = str::from_utf8(input) else {
         return vec![parse(file, input).and_then(|module| translate::test(&module))];
     };

@@ -6,6 +6,7 @@ use fusee_graph::{
 };
 
 use super::formula::filled;
+use super::layout;
 use super::step::{Step, bad_attribute, naturals};
 use super::{chlo, linalg, loops, one, random};
 use crate::module::{Attribute, Dense, MAX_DEPTH, Module};
@@ -113,8 +114,7 @@ fn foreign(
     let mut args = step.args.clone();
     let orders = storage_orders(step, "operand_layouts", &b.types(&args))?;
     for (arg, order) in args.iter_mut().zip(orders) {
-        let stored = b.transpose(*arg, &order);
-        *arg = b.reshape(stored, &b.shape(*arg));
+        *arg = layout::store(b, *arg, &order);
     }
     let call = CustomCall {
         target: target.to_owned(),
@@ -127,8 +127,7 @@ fn foreign(
     for (result, order) in
         results.iter_mut().zip(storage_orders(step, "result_layouts", &step.results)?)
     {
-        let stored: Value = b.reshape(*result, &pick(&b.shape(*result), &order));
-        *result = b.transpose(stored, &inverse(&order));
+        *result = layout::load(b, *result, &order);
     }
     Ok(results)
 }
@@ -136,12 +135,8 @@ fn foreign(
 /// For each of `types` that has a layout, its dimensions from the outermost in storage.
 fn storage_orders(step: &Step, name: &str, types: &[Type]) -> Result<Vec<Dims>> {
     let order = |(layout, ty): (&Attribute, &Type)| {
-        let mut order =
-            naturals(&step.module.integers(layout).ok_or_else(|| bad_attribute(name))?, name)?;
-        let complete = order.len() == ty.rank() && (0..ty.rank()).all(|dim| order.contains(&dim));
-        ensure!(complete, "{order:?} is not a layout of {ty}");
-        order.reverse();
-        Ok(order)
+        let dims = step.module.integers(layout).ok_or_else(|| bad_attribute(name))?;
+        layout::order(naturals(&dims, name)?, ty)
     };
     step.module.elements(step.attribute(name)).zip(types).map(order).collect()
 }

@@ -2,8 +2,8 @@
 
 use fusee_graph::{Donation, Error, Program, Result, ensure};
 
-use super::Translator;
 use super::frame::Access;
+use super::{Translator, layout};
 use crate::check::Test;
 use crate::module::{Attribute, Module, Operation};
 
@@ -20,7 +20,9 @@ fn contents<'m, 'a>(module: &'m Module<'a>) -> (Option<&'m Operation<'a>>, &'m [
 }
 
 /// A translator, the name of the entry function, and the name of the program.
-fn open<'m, 'a>(module: &'m Module<'a>) -> Result<(Translator<'m, 'a>, &'m str, &'m str)> {
+pub(super) fn open<'m, 'a>(
+    module: &'m Module<'a>,
+) -> Result<(Translator<'m, 'a>, &'m str, &'m str)> {
     let (outer, operations) = contents(module);
     let attribute = |name| module.attribute(outer?, name);
     for name in ["mhlo.num_partitions", "mhlo.num_replicas"] {
@@ -66,14 +68,32 @@ pub(crate) fn program(module: &Module) -> Result<Program> {
             |attributes| Some(module.entry(attributes, "mhlo.memory_kind")?.as_str()?.to_owned());
         program.result_memory_kinds = results.map(kind).collect();
     }
+    let Program { graph, parameter_orders, result_orders, .. } = &mut program;
+    for (name, values, orders) in [
+        ("arg_attrs", graph.parameters(), parameter_orders),
+        ("res_attrs", graph.results(), result_orders),
+    ] {
+        let lists = module.elements(module.attribute(function, name));
+        if lists.len() == values.len() {
+            for ((attributes, &value), order) in lists.zip(values).zip(orders) {
+                let mode = module.entry(attributes, "mhlo.layout_mode").and_then(Attribute::as_str);
+                *order = layout::order_of_mode(mode.unwrap_or_default(), graph.ty(value))?;
+            }
+        }
+    }
+    layout::apply_orders(&mut program);
     Ok(program)
 }
 
 /// Translates the entry function into a program that gives the values of its checks.
-pub(crate) fn test(module: &Module) -> Result<Test> {
+pub(crate) fn test(module: &Module) -> Result<Option<Test>> {
+    if module.operations.iter().any(|operation| operation.name.base.starts_with("interpreter.")) {
+        return Ok(None);
+    }
     let (mut translator, entry, name) = open(module)?;
     translator.checks = Some(Vec::new());
     let (frame, _) = translator.frame(translator.definition(entry)?.1, Access::Open, &[])?;
-    let (checks, pairs): (_, Vec<_>) = translator.checks.into_iter().flatten().unzip();
-    Ok(Test { program: Program::new(name, frame.builder.finish(pairs.as_flattened())), checks })
+    let (checks, pairs): (Vec<_>, Vec<_>) = translator.checks.into_iter().flatten().unzip();
+    let program = Program::new(name, frame.builder.finish(pairs.as_flattened()));
+    Ok((!checks.is_empty()).then_some(Test { program, checks }))
 }

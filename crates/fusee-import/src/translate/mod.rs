@@ -11,6 +11,7 @@ mod formula;
 mod frame;
 mod gamma;
 mod indexing;
+mod layout;
 mod linalg;
 mod loops;
 mod normalisation;
@@ -19,6 +20,8 @@ mod random;
 mod special;
 mod stablehlo;
 mod step;
+#[cfg(test)]
+mod twins;
 
 use fusee_graph::{Builder, Error, Location, Region, Result, Type, Value, Values, ensure};
 use rustc_hash::FxHashMap;

@@ -1,0 +1,5 @@
+//! Tests of the readers, through the crate's public interface.
+
+mod artifacts;
+mod meaning;
+mod refusals;

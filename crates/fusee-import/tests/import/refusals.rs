@@ -1,0 +1,80 @@
+//! What is refused, and in which words.
+
+use fusee_import::read_file;
+
+fn refusal(text: &str) -> String {
+    read_file("p.mlir", text.as_bytes()).unwrap_err().to_string()
+}
+
+/// The refusal of a function that has `line` as its second line.
+fn refusal_of_line(line: &str) -> String {
+    refusal(&format!("func.func @main(%x: tensor<2xf32>) {{\n{line}\nreturn\n}}"))
+}
+
+#[test]
+fn a_syntax_error_shows_its_place() {
+    let line = "%y = stablehlo.add %x, %z : tensor<2xf32>";
+    let expected = format!("p.mlir:2:24: %z is not defined\n  {line}\n  {}^", " ".repeat(23));
+    assert_eq!(refusal_of_line(line), expected);
+}
+
+#[test]
+fn each_refusal_names_its_cause_and_its_line() {
+    let cases = [
+        (
+            "%y = stablehlo.constant dense<[1, 2, 3]> : tensor<2xi8>",
+            "2:31: this list has 3 entries",
+        ),
+        ("%y = stablehlo.constant dense<300> : tensor<i8>", "2:31: 300 is not a value of type i8"),
+        ("%y = stablehlo.abs %x : tensor<2xf33>", "2:34: f33 is not a known type"),
+        (
+            "%y = stablehlo.abs %x : (tensor<2xf64>) -> tensor<2xf64>",
+            "operand 0 is f32[2], not f64[2]",
+        ),
+        ("%y:2 = stablehlo.abs %x : tensor<2xf32>", "2:1: this names 2 results of 1"),
+        (
+            "%y = stablehlo.abs %x : tensor<3xf32>",
+            "stablehlo.abs: it gives (f32[2]), but declares (f32[3]) (at p.mlir:2)",
+        ),
+        (
+            r#""stablehlo.outfeed"(%x) : (tensor<2xf32>) -> ()"#,
+            "Fusee does not support the operation stablehlo.outfeed (at p.mlir:2)",
+        ),
+        ("%y = stablehlo.convert %x : tensor<?xf32>", "shapes that are not known in advance"),
+        ("%y = stablehlo.iota dim = 0 : tensor<99999999999x99999999999xf32>", "is too large"),
+        ("%y = stablehlo.transpose %x, dims = [-1] : tensor<2xf32>", "attribute permutation is"),
+        ("call @main(%x) : (tensor<2xf32>) -> ()", "recursion, as in @main (at p.mlir:2)"),
+        ("call @other() : () -> ()", "the function @other is not defined"),
+        (
+            "stablehlo.custom_call @mosaic_gpu_v2() : () -> ()",
+            "@mosaic_gpu_v2: Fusee does not support Pallas",
+        ),
+        (
+            "%y = stablehlo.all_gather %x {replica_groups = [[0, 1]]} : tensor<4xf32>",
+            "stablehlo.all_gather among several devices",
+        ),
+    ];
+    for (line, words) in cases {
+        let message = refusal_of_line(line);
+        assert!(message.contains(words), "{line}: {message}");
+    }
+}
+
+#[test]
+fn several_devices_are_refused() {
+    let message = refusal("module attributes {mhlo.num_partitions = 4 : i32} {}");
+    assert!(message.contains("several devices (mhlo.num_partitions is 4)"), "{message}");
+}
+
+#[test]
+fn deep_nesting_is_refused_before_the_stack_runs_out() {
+    for opening in ["module {", "\"a.b\"() ({"] {
+        assert!(refusal(&opening.repeat(100_000)).contains("nested over 100 deep"));
+    }
+    for (before, opening) in [("!t = ", "tuple<"), ("#a = ", "["), ("#a = ", "{a = ")] {
+        assert!(refusal(&(before.to_owned() + &opening.repeat(100_000))).contains("nested over"));
+    }
+    let link = |n| format!("func.func @f{n}() {{ call @f{}() : () -> ()\n return }}", n + 1);
+    let chain: String = (0..1000).map(link).collect();
+    assert!(refusal(&chain.replace("@f0(", "@main(")).contains("nest over 100 deep"));
+}
