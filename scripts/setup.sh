@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the scripts share. Everything that they make stays in this checkout: .venv*, dist, target.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+
+step() {
+    printf '\n==> %s\n' "$*"
+}
+
+fail() {
+    printf 'error: %s\n' "$*" >&2
+    exit 1
+}
+
+# find_python MINOR: prints a Python of at least version 3.MINOR that can make environments.
+find_python() {
+    local python
+    for python in python3 python3.{12,13,14,11} "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.*/bin/python3; do
+        if "$python" -c "import ensurepip, sys; sys.exit(sys.version_info < (3, $1))" 2>/dev/null; then
+            "$python" -c 'import sys; print(sys.executable)'
+            return
+        fi
+    done
+    return 1
+}
+
+# environment FOLDER PYTHON REQUIREMENTS...: makes a virtual environment if needed, and fills it.
+environment() {
+    local folder=$1 python=$2
+    shift 2
+    "$folder/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$folder"
+    "$folder/bin/python" -m pip install --quiet "$@"
+}
+
+# Builds the wheel into dist/, with the tools in .venv.
+build_wheel() {
+    step "Building the wheel (the first build takes some minutes)"
+    environment .venv "$PYTHON" "maturin>=1.9,<2" cffi
+    rm -f dist/fusee-*.whl
+    .venv/bin/maturin build --release --locked --interpreter .venv/bin/python --out dist
+}
+
+# install_wheel FOLDER: installs the wheel, in place of any earlier build of the same version.
+install_wheel() {
+    "$1/bin/python" -m pip install --quiet --force-reinstall --no-deps dist/fusee-*.whl
+    "$1/bin/python" -m pip install --quiet dist/fusee-*.whl
+}
+
+command -v cargo >/dev/null || fail "Fusee is built with Rust, and cargo is not on the PATH"
+PYTHON=$(find_python 11) || fail "Fusee needs Python 3.11 or newer, with its venv module"
