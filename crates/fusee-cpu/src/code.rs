@@ -1,0 +1,144 @@
+//! A plan's kernels and routines, compiled, loaded and ready to call.
+
+use std::sync::{Arc, OnceLock};
+
+use fusee_native::{Entry, Host, Isa};
+use fusee_plan::Plan;
+use fusee_runtime::{Address, Code, Dump, Error, Result};
+
+use crate::float_mode::StandardFloatMode;
+use crate::library::Library;
+use crate::pages::{CodePages, LoadedCode};
+use crate::processor::Processor;
+
+/// With fewer kernels than this, compiling is over before other threads have woken.
+const PARALLEL_KERNELS: usize = 4;
+/// A kernel's tasks are claimed in at most this many runs for each thread.
+const RUNS_PER_THREAD: u64 = 16;
+
+struct Kernel {
+    entry: Entry,
+    tasks: u64,
+}
+
+pub(crate) struct CpuCode {
+    processor: Arc<Processor>,
+    kernels: Vec<Kernel>,
+    routines: Vec<Library>,
+    size: usize,
+    _code: LoadedCode,
+}
+
+impl CpuCode {
+    pub(crate) fn load(
+        plan: &Plan,
+        processor: &Arc<Processor>,
+        pages: &CodePages,
+        dump: Option<Dump>,
+    ) -> Result<Self> {
+        let routines = plan.routines.iter().map(Library::prepare).collect::<Result<_>>()?;
+        let slots: Vec<_> = plan.kernels.iter().map(|_| OnceLock::new()).collect();
+        let compiled =
+            |index: usize| slots[index].get_or_init(|| compile(plan, index, processor.isa, dump));
+        // Compiling folds constants, so it needs the same mode as running.
+        let _mode = StandardFloatMode::enter();
+        if slots.len() >= PARALLEL_KERNELS {
+            processor.pool.run(slots.len(), &|index| _ = compiled(index));
+        }
+        let functions: Vec<_> = (0..slots.len()).map(|index| &compiled(index).0[..]).collect();
+        let (code, addresses) = pages.load(&functions)?;
+        let kernel = |(index, address)| Kernel {
+            // SAFETY: an assembled function starts there, and stays while `code` does.
+            entry: unsafe { std::mem::transmute::<usize, Entry>(address) },
+            tasks: compiled(index).1,
+        };
+        Ok(Self {
+            processor: Arc::clone(processor),
+            kernels: addresses.into_iter().enumerate().map(kernel).collect(),
+            routines,
+            size: functions.iter().map(|function| function.len()).sum(),
+            _code: code,
+        })
+    }
+}
+
+/// A kernel's machine code, and its number of tasks.
+fn compile(plan: &Plan, index: usize, isa: Isa, dump: Option<Dump>) -> (Vec<u8>, u64) {
+    let function = lower(&plan.kernels[index], isa);
+    if let Some(dump) = dump {
+        dump(&format!("kernel{index}.lanes"), &function);
+    }
+    (fusee_native::assemble(&function, isa), function.tasks)
+}
+
+/// What a kernel of one task reaches when it calls the host.
+#[repr(C)]
+struct Caller<'a> {
+    host: Host,
+    serve: &'a mut dyn FnMut(u32) -> Result<()>,
+    error: Option<Error>,
+}
+
+unsafe extern "sysv64" fn serve_call(host: *const Host, number: u32) -> u32 {
+    // SAFETY: the pointer was made from a whole `Caller`, which is not in use while its kernel runs.
+    let caller = unsafe { &mut *host.cast::<Caller<'_>>().cast_mut() };
+    caller.error = (caller.serve)(number).err();
+    u32::from(caller.error.is_some())
+}
+
+impl Code for CpuCode {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    unsafe fn kernel(
+        &self,
+        kernel: usize,
+        args: &[Address],
+        host: &mut dyn FnMut(u32) -> Result<()>,
+    ) -> Result<()> {
+        let Kernel { entry, tasks } = self.kernels[kernel];
+        let mut mode = StandardFloatMode::enter();
+        if tasks == 1 {
+            let serve = &mut |number| mode.suspend(|| host(number));
+            let mut caller = Caller { host: Host { call: serve_call }, serve, error: None };
+            // SAFETY: the caller gives the kernel's arguments, and an address is 64 bits wide.
+            unsafe { entry(args.as_ptr().cast(), 0, (&raw mut caller).cast()) };
+            return caller.error.map_or(Ok(()), Err);
+        }
+        let pool = &self.processor.pool;
+        let runs = tasks.min(RUNS_PER_THREAD * pool.threads() as u64);
+        pool.run(runs as usize, &|run| {
+            for task in tasks * run as u64 / runs..tasks * (run as u64 + 1) / runs {
+                // SAFETY: as above. Only resident kernels call the host, and they have one task.
+                unsafe { entry(args.as_ptr().cast(), task, std::ptr::null()) };
+            }
+        });
+        Ok(())
+    }
+
+    unsafe fn routine(
+        &self,
+        routine: usize,
+        operands: &[Address],
+        results: &[Address],
+    ) -> Result<()> {
+        let _mode = StandardFloatMode::enter();
+        // SAFETY: the caller's promise.
+        unsafe { self.routines[routine].run(operands, results, &*self.processor) };
+        Ok(())
+    }
+}
+
+// Shadows nothing once `fusee_native` exports `lower`: the inner import then wins.
+fn lower(kernel: &fusee_plan::Kernel, isa: Isa) -> fusee_kernel::lane::Function {
+    #[allow(dead_code)]
+    fn lower(_: &fusee_plan::Kernel, _: Isa) -> fusee_kernel::lane::Function {
+        panic!("fusee_native has no `lower` yet")
+    }
+    {
+        #[allow(unused_imports)]
+        use fusee_native::*;
+        lower(kernel, isa)
+    }
+}
