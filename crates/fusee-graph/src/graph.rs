@@ -187,6 +187,11 @@ pub struct Program {
     pub donations: Vec<Donation>,
     /// For each result, the kind of memory that was asked for, if any.
     pub result_memory_kinds: Vec<Option<String>>,
+    /// For each parameter that is not row-major, its dimensions from the outermost in storage.
+    /// The graph already transposes such a tensor, which it types by its logical shape.
+    pub parameter_orders: Vec<Option<crate::Dims>>,
+    /// The same for each result.
+    pub result_orders: Vec<Option<crate::Dims>>,
 }
 
 impl Program {
@@ -196,6 +201,8 @@ impl Program {
             name: name.into(),
             donations: vec![Donation::Kept; graph.parameters().len()],
             result_memory_kinds: vec![None; graph.results().len()],
+            parameter_orders: vec![None; graph.parameters().len()],
+            result_orders: vec![None; graph.results().len()],
             graph,
         }
     }

@@ -3,7 +3,9 @@
 //! Such a tensor keeps its logical shape, over elements in its *order*: its dimensions from the
 //! outermost in storage.
 
-use fusee_graph::{Builder, Dims, Error, Program, Result, Type, Value, Values, ensure, inverse, pick};
+use fusee_graph::{
+    Builder, Dims, Error, Program, Result, Type, Value, Values, ensure, inverse, pick,
+};
 
 /// The order of a layout, which lists the dimensions of `ty` from the innermost.
 pub(super) fn order(mut layout: Dims, ty: &Type) -> Result<Dims> {
