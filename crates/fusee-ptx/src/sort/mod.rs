@@ -77,6 +77,11 @@ struct Array {
 }
 
 impl Array {
+    /// What follows the first `count` elements of `kind`.
+    fn skip(self, kind: Kind, count: usize) -> Array {
+        Array { offset: self.offset + count * kind.bits() as usize / 8, ..self }
+    }
+
     /// The access to the element of `kind` at `index`, in the lanes of `mask`.
     fn at(self, b: &mut Builder, kind: Kind, index: Reg, mask: Mask) -> Access {
         let start = Access::new(Base::Global(b.argument(self.base as u32)), kind.bits() / 8);

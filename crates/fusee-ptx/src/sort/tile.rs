@@ -122,32 +122,43 @@ impl<'a> Worker<'a> {
         (0..self.tiling.size()).step_by(self.tiling.threads)
     }
 
-    /// The place in its row of the thread's item at `turn`, and whether it is below `limit`.
-    fn place(&self, b: &mut Builder, turn: usize, limit: usize) -> (Reg, Reg) {
+    /// The place in its row of the thread's item at the first turn.
+    fn first_place(&self, b: &mut Builder) -> Reg {
         let tile = b.cast(Cast::Value, self.tile_in_row, Kind::I32);
-        let first = linear(b, tile, self.tiling.size(), self.member);
-        let place = b.binary_int(Binary::Add, first, turn as i64);
-        let inside = if turn >= limit {
-            b.bool(false)
+        linear(b, tile, self.tiling.size(), self.member)
+    }
+
+    /// Whether the thread's item at `turn` is among the first `limit` of a real row.
+    fn is_within(&self, b: &mut Builder, turn: usize, limit: usize) -> Reg {
+        let Tiling { tiles, threads, .. } = self.tiling;
+        let room = limit.saturating_sub(turn);
+        let inside = if room == 0 || room >= (tiles - 1) * self.tiling.size() + threads {
+            b.bool(room > 0)
         } else {
-            b.compare_int(Relation::LtUnsigned, place, limit as i64)
+            let first = self.first_place(b);
+            b.compare_int(Relation::LtUnsigned, first, room as i64)
         };
-        (place, b.and(self.real, inside))
+        b.and(self.real, inside)
     }
 
     fn read_candidate(&self, b: &mut Builder, turn: usize) -> Item {
-        let job = self.job;
-        let (mut position, mut real) = self.place(b, turn, job.candidates());
-        if let Some(groups) = job.groups {
-            let (choice, member) = divide(b, position, GROUP);
-            let index = linear(b, self.row, job.keep, choice);
-            let group = groups.read(b, Kind::I32, index, Mask::Where(real));
-            position = linear(b, group, GROUP, member);
-            let inside = b.compare_int(Relation::LtUnsigned, position, job.length as i64);
-            real = b.and(real, inside);
-        }
-        let index = linear(b, self.row, job.length, position);
-        let key = job.keys.read(b, job.key, index, Mask::Where(real));
+        let (job, first) = (self.job, self.first_place(b));
+        let mut position = b.binary_int(Binary::Add, first, turn as i64);
+        let mut real = self.is_within(b, turn, job.candidates());
+        let (keys, place) = match job.groups {
+            None => (job.keys.skip(job.key, turn), first),
+            Some(groups) => {
+                let (choice, member) = divide(b, position, GROUP);
+                let index = linear(b, self.row, job.keep, choice);
+                let group = groups.read(b, Kind::I32, index, Mask::Where(real));
+                position = linear(b, group, GROUP, member);
+                let inside = b.compare_int(Relation::LtUnsigned, position, job.length as i64);
+                real = b.and(real, inside);
+                (job.keys, position)
+            }
+        };
+        let index = linear(b, self.row, job.length, place);
+        let key = keys.read(b, job.key, index, Mask::Where(real));
         Item::new(b, key, position, real)
     }
 
@@ -176,11 +187,12 @@ impl<'a> Worker<'a> {
     }
 
     fn write_result(&self, b: &mut Builder) {
+        let (job, first) = (self.job, self.first_place(b));
+        let index = linear(b, self.row, job.keep, first);
         for turn in self.turns() {
-            let (place, wanted) = self.place(b, turn, self.job.keep);
+            let wanted = self.is_within(b, turn, job.keep);
             let position = self.sorted(b, turn).position(b);
-            let index = linear(b, self.row, self.job.keep, place);
-            self.job.result.write(b, position, index, Mask::Where(wanted));
+            job.result.skip(Kind::I32, turn).write(b, position, index, Mask::Where(wanted));
         }
     }
 
