@@ -34,36 +34,35 @@ def create_client(library: Path, options: Mapping[str, Any]) -> Any:
     return xla_client.make_c_api_client(_PLUGIN, options)
 
 
-# The FFI handlers for CUDA by target. jaxlib keeps none of them itself: it queues them until a
-# plugin asks, and then hands them over.
-_cuda_handlers: dict[str, Any] = {}
+# jaxlib queues the handlers that are registered for a platform until a backend asks for them, and
+# hands them straight over from then on. These are the ones that we saw being handed over.
+_handed_over: dict[tuple[str, str], tuple[Any, int]] = {}
+_XLA_NAMES = {"cpu": "Host", "cuda": "CUDA"}
 
 
-def collect_cuda_handlers() -> None:
-    """Note the handlers registered for CUDA from now on. NVIDIA's plugin still gets them too."""
-    queued = xla_client._custom_callback
-    receivers = xla_client._custom_callback_handler
-    forward = receivers.get("CUDA")
+def watch_handlers(platform: str) -> None:
+    """Note the FFI handlers that another backend for `platform` gets from now on."""
+    name = _XLA_NAMES[platform]
+    forward = xla_client._custom_callback_handler.get(name)
+    if forward is None:
+        return
 
-    def receive(
-        target: str, handler: Any, platform: str, api_version: int = 0, traits: Any = 0
-    ) -> None:
-        if api_version == 1:
-            _cuda_handlers[target] = handler
-        if forward is not None:
-            forward(target, handler, platform, api_version, traits)
+    def receive(target: str, handler: Any, to: str, api_version: int = 0, traits: Any = 0) -> None:
+        forward(target, handler, to, api_version, traits)
+        _handed_over[platform, target] = handler, api_version
 
-    with xla_client._custom_callback_lock:
-        receivers["CUDA"] = receive
-        for target, handler, api_version, traits in queued.pop("CUDA", []):
-            receive(target, handler, "CUDA", api_version, traits)
+    xla_client._custom_callback_handler[name] = receive
 
 
 def ffi_handlers(target: str, platform: str) -> Mapping[str, Any]:
     """The capsule that is registered for each stage of `target`."""
-    if platform == "cuda":
-        handler = _cuda_handlers.get(target, {})
-        return handler if isinstance(handler, Mapping) else {"execute": handler}
-    # Here a lone capsule is a function in the form that came before the FFI.
-    handler = xla_client.custom_call_targets(platform).get(target)
-    return handler if isinstance(handler, Mapping) else {}
+    queued = xla_client._custom_callback.get(_XLA_NAMES[platform], [])
+    registered = {name: (handler, api_version) for name, handler, api_version, _ in queued}
+    handler, api_version = (
+        registered.get(target)
+        or _handed_over.get((platform, target))
+        or (xla_client.custom_call_targets(platform).get(target), 0)
+    )
+    if isinstance(handler, Mapping):
+        return handler
+    return {"execute": handler} if api_version == 1 else {}

@@ -38,9 +38,9 @@ def _client(platform: str) -> Any:
 
     from fusee import _hooks
 
+    _jax.watch_handlers(platform)
     options = {"platform": platform, **_hooks.addresses()}
     if platform == "cuda":
-        _jax.collect_cuda_handlers()
         options["library_dirs"] = os.pathsep.join(map(str, _nvidia_library_dirs()))
     return _jax.create_client(_library(), options)
 

@@ -5,9 +5,14 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+from jax.experimental.layout import Format, Layout
 from numpy.testing import assert_array_equal
 
 CUBE = np.arange(4 * 37 * 35, dtype=np.float32).reshape(4, 37, 35)
+
+
+def sharding():
+    return jnp.zeros(()).sharding
 
 
 def aligned(values, offset=0):
@@ -77,8 +82,11 @@ def test_dlpack_shares_memory_both_ways():
     assert_array_equal(exported, CUBE * 2)
 
 
-@pytest.mark.parametrize("x", [aligned(CUBE, offset=4), aligned(CUBE).transpose(1, 2, 0)])
-def test_dlpack_copies_what_it_cannot_share(x):
+@pytest.mark.parametrize("offset", [0, 4])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
+def test_dlpack_imports_any_alignment_and_order(offset, axes):
+    x = aligned(CUBE, offset).transpose(axes)
+    assert_array_equal(jnp.from_dlpack(x), x)
     assert_array_equal(jnp.from_dlpack(x) + 1, x + 1)
 
 
@@ -121,7 +129,7 @@ def test_a_ref_is_updated_in_place():
 
 @pytest.mark.parametrize("kind", ["pinned_host", "unpinned_host"])
 def test_arrays_move_to_host_memory_and_back(kind):
-    device = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="device")
+    device = sharding()
     host = device.with_memory_kind(kind)
     stored = jax.device_put(jnp.asarray(CUBE), host)
     assert stored.sharding.memory_kind == kind
@@ -129,6 +137,18 @@ def test_arrays_move_to_host_memory_and_back(kind):
     result = jax.jit(lambda x: jax.device_put(x, device) * 2, out_shardings=host)(stored)
     assert result.sharding.memory_kind == kind
     assert_array_equal(result, CUBE * 2)
+
+
+@pytest.mark.parametrize("source", [np.asarray, jnp.asarray])
+def test_an_array_keeps_the_layout_that_was_asked_for(source):
+    stored, returned = (Format(Layout(order), sharding()) for order in [(2, 0, 1), (1, 2, 0)])
+    x = jax.device_put(source(CUBE), stored)
+    assert x.format.layout.major_to_minor == (2, 0, 1)
+    assert_array_equal(x, CUBE)
+    assert_array_equal(x + 1, CUBE + 1)
+    y = jax.jit(lambda x: x * 2, out_shardings=returned, donate_argnums=0)(x)
+    assert y.format.layout.major_to_minor == (1, 2, 0)
+    assert_array_equal(y, CUBE * 2)
 
 
 def test_memory_statistics_follow_the_arrays():

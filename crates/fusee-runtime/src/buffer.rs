@@ -151,7 +151,7 @@ impl Buffer {
     /// A buffer over memory that `owner` keeps alive. Fusee never writes to it.
     ///
     /// # Safety
-    /// `address` starts a dense row-major `ty` on the device, which [`Buffer::can_wrap`] accepts.
+    /// `address` starts a dense `ty` on the device, which [`Buffer::can_wrap`] accepts.
     pub unsafe fn wrap(
         queue: &Arc<Queue>,
         ty: Type,
@@ -161,6 +161,23 @@ impl Buffer {
         let foreign = Foreign { address, queue: Arc::clone(queue), _owner: Box::new(owner) };
         let contents = Contents::issued(Memory::Foreign(Box::new(foreign)), Event::DONE);
         Self::new(queue, Arc::new(ty), contents)
+    }
+
+    /// A copy of a tensor that is on the device already. The original may go once this returns.
+    ///
+    /// # Safety
+    /// `address` starts a dense `ty` on the device.
+    pub unsafe fn copy_of(queue: &Arc<Queue>, ty: Type, address: Address) -> Result<Self> {
+        let (device, bytes) = (queue.device(), ty.bytes());
+        if narrow_mask(ty.dtype).is_some() {
+            // SAFETY: by this function's contract.
+            let dense = host_bytes(bytes, |to| unsafe { device.download(to, address) })?;
+            return Self::from_host(queue, ty, &dense[..].into());
+        }
+        // SAFETY: by this function's contract; `to` is a new block of the same size.
+        let copy =
+            Self::filled(queue, Arc::new(ty), |to| unsafe { device.copy(to, address, bytes) });
+        queue.synchronize().and(copy)
     }
 
     /// The device that holds the buffer.

@@ -1,0 +1,135 @@
+//! Clients: one for the CPU and one for the GPUs.
+
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use fusee::internal::STABLEHLO_VERSION;
+use fusee::{Error, Options, Result};
+
+use crate::abi::{Handle, NamedValue, Out, Span, Text, entries};
+use crate::device::Device;
+use crate::host::Hooks;
+use crate::memory::Memory;
+
+/// A client lasts as long as the process, with its devices and memories, so that everything else
+/// may point to them freely. Asking for a platform again gives the same client.
+pub struct Client {
+    pub platform: &'static str,
+    version: String,
+    pub inner: fusee::Client,
+    pub devices: Vec<&'static Device>,
+    memories: Vec<&'static Memory>,
+    pub hooks: Hooks,
+}
+
+static CLIENTS: Mutex<Vec<&'static Client>> = Mutex::new(Vec::new());
+
+impl Client {
+    fn open(
+        clients: &mut Vec<&'static Client>,
+        platform: &str,
+        options: &Options,
+        hooks: Hooks,
+    ) -> Result<&'static Client> {
+        if let Some(client) = clients.iter().find(|client| client.platform == platform) {
+            return Ok(client);
+        }
+        let (platform, inner, host) = match platform {
+            "cpu" => ("cpu", fusee::Client::cpu(options)?, None),
+            "cuda" => {
+                let inner = fusee::Client::cuda(options)?;
+                ("cuda", inner, Some(Self::open(clients, "cpu", options, hooks)?.devices[0]))
+            }
+            _ => return Err(Error::invalid(format!("`{platform}` is neither `cpu` nor `cuda`"))),
+        };
+        let devices = inner.devices().iter().map(|device| Device::new(device.clone(), host));
+        let devices: Vec<_> = devices.collect();
+        let memories = devices.iter().flat_map(|device| device.memories()).copied().collect();
+        // JAX looks for "cuda" in the version, and keys its compilation cache by all of it.
+        let version = format!("fusee {} {platform}", env!("CARGO_PKG_VERSION"));
+        let client =
+            Box::leak(Box::new(Self { platform, version, inner, devices, memories, hooks }));
+        clients.push(client);
+        Ok(client)
+    }
+
+    pub fn device(&self, id: i64) -> Result<&'static Device> {
+        let device = self.devices.iter().find(|device| i64::from(device.id) == id);
+        device.copied().ok_or_else(|| Error::invalid(format!("there is no device {id}")))
+    }
+}
+
+entries!(
+    fn plugin_attributes(attributes: Out<Span<NamedValue>>) {
+        static ATTRIBUTES: LazyLock<[NamedValue; 1]> = LazyLock::new(|| {
+            [NamedValue::integers("stablehlo_current_version", &STABLEHLO_VERSION)]
+        });
+        attributes.write(Span::of(&*ATTRIBUTES));
+    }
+
+    fn create(given: Span<NamedValue>, _key_value_store: [usize; 4], client: Out<&'static Client>) {
+        let (mut platform, mut hooks) = (String::from("cpu"), Hooks::default());
+        let mut options = Options::from_env()?;
+        // Options that are meant for XLA do no harm.
+        for option in given.iter() {
+            match &*option.name {
+                b"platform" => platform = option.as_text()?,
+                b"library_dirs" => {
+                    let dirs = option.as_text()?;
+                    let dirs = std::env::split_paths(&dirs).filter(|dir| dir.is_absolute());
+                    options.cuda_dirs.extend(dirs);
+                }
+                _ => hooks.accept(option)?,
+            }
+        }
+        options.gpu_memory_fraction = memory_fraction()?;
+        let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
+        client.write(Client::open(&mut clients, &platform, &options, hooks)?);
+    }
+
+    fn platform_name(client: &'static Client, name: Out<Text>) {
+        name.write(Text::text(client.platform));
+    }
+
+    fn platform_version(client: &'static Client, version: Out<Text>) {
+        version.write(Text::text(&client.version));
+    }
+
+    fn devices(client: &'static Client, devices: Out<Span<&'static Device>>) {
+        devices.write(Span::of(&client.devices));
+    }
+
+    fn device_by_id(client: &'static Client, id: i32, device: Out<Handle<Device>>) {
+        device.write(Handle::to(client.device((*id).into())?));
+    }
+
+    fn memories(client: &'static Client, memories: Out<Span<&'static Memory>>) {
+        memories.write(Span::of(&client.memories));
+    }
+
+    fn default_assignment(
+        client: &'static Client,
+        replicas: i32,
+        partitions: i32,
+        capacity: usize,
+        ids: *mut i32,
+    ) {
+        let count = *replicas as usize * *partitions as usize;
+        let devices = client.devices.get(..count).filter(|_| count <= *capacity);
+        let devices =
+            devices.ok_or_else(|| Error::invalid(format!("too few devices for {count}")))?;
+        for (position, device) in devices.iter().enumerate() {
+            // SAFETY: the caller's array has room for `capacity` ids.
+            unsafe { ids.add(position).write(device.id) };
+        }
+    }
+);
+
+/// The share of a GPU's memory that XLA's settings allow. XLA takes it at once; to us it is a cap.
+fn memory_fraction() -> Result<Option<f64>> {
+    let names = ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"];
+    let mut values = names.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
+    let Some((name, text)) = values.find(|(_, text)| !text.is_empty()) else { return Ok(None) };
+    let fraction = text.trim().parse().ok().filter(|&fraction: &f64| fraction > 0.0);
+    let error = || Error::invalid(format!("{name} must be a positive number, not `{text}`"));
+    fraction.map(Some).ok_or_else(error)
+}
