@@ -4,14 +4,15 @@ use std::mem::MaybeUninit;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use fusee_runtime::{Address, Device, DeviceInfo, Fence, Pool, Result};
+use fusee_plan::{Plan, Target};
+use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Pool, Result};
 
 use crate::driver::{Driver, Event, Gpu};
 use crate::libraries::Libraries;
+use crate::program::Program;
 
 /// An NVIDIA GPU.
 pub struct Cuda {
-    info: DeviceInfo,
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) libraries: Arc<Libraries>,
 }
@@ -25,14 +26,7 @@ impl Cuda {
         let driver = Driver::start(library_dirs)?;
         let open = |ordinal| {
             let gpu = Arc::new(driver.open(ordinal)?);
-            let info = DeviceInfo {
-                name: gpu.properties.name.clone(),
-                ordinal,
-                is_host: false,
-                memory: Some(gpu.properties.memory),
-                compute_capability: Some(gpu.properties.compute_capability),
-            };
-            Ok(Cuda { info, libraries: Libraries::new(gpu.clone(), library_dirs), gpu })
+            Ok(Cuda { libraries: Libraries::new(gpu.clone(), library_dirs), gpu })
         };
         (0..driver.devices).map(open).collect()
     }
@@ -40,7 +34,15 @@ impl Cuda {
 
 impl Device for Cuda {
     fn info(&self) -> &DeviceInfo {
-        &self.info
+        &self.gpu.info
+    }
+
+    fn target(&self) -> &Target {
+        &Target::GPU
+    }
+
+    fn load(&self, plan: &Plan, dump: Option<Dump>) -> Result<Box<dyn Code>> {
+        Ok(Box::new(Program::load(&self.gpu, &self.libraries, plan, dump)?))
     }
 
     fn pool(&self) -> &Pool {
@@ -59,7 +61,7 @@ impl Device for Cuda {
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.gpu.stream()?.copy(to, from, bytes) }
+        self.gpu.queue(|stream, _| unsafe { stream.copy(to, from, bytes) })
     }
 
     fn fence(&self) -> Result<Option<Box<dyn Fence>>> {

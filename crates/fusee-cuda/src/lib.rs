@@ -5,8 +5,11 @@
 
 mod device;
 mod driver;
+mod kernels;
 mod libraries;
 mod loader;
+mod program;
+mod small;
 #[cfg(test)]
 mod tests;
 

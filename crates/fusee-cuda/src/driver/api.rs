@@ -8,10 +8,8 @@ use crate::loader::{Handle, c_text, entry_points};
 
 pub(crate) const ERROR_OUT_OF_MEMORY: i32 = 2;
 
-pub(crate) const DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
 pub(crate) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub(crate) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: u32 = 76;
-pub(crate) const FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 
 pub(crate) const STREAM_NON_BLOCKING: u32 = 1;
 pub(crate) const STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
@@ -61,7 +59,6 @@ entry_points! {
         load_module = "cuModuleLoadData"(module: *mut Handle, image: *const c_void);
         unload_module = "cuModuleUnload"(module: Handle);
         function = "cuModuleGetFunction"(function: *mut Handle, module: Handle, name: *const c_char);
-        set_function_attribute = "cuFuncSetAttribute"(function: Handle, attribute: u32, value: i32);
         launch = "cuLaunchKernel"(
             function: Handle, grid_x: u32, grid_y: u32, grid_z: u32,
             block_x: u32, block_y: u32, block_z: u32, shared_bytes: u32, stream: Handle,

@@ -11,11 +11,11 @@ use std::ffi::c_char;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use fusee_runtime::{Address, MemorySource, Pool, Result};
+use fusee_ptx::Arch;
+use fusee_runtime::{Address, DeviceInfo, MemorySource, Pool, Result};
 
 use self::api::Api;
-pub(crate) use self::graph::Graph;
-pub(crate) use self::module::{Function, Launch};
+pub(crate) use self::module::Function;
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::stream::{Event, Stream};
 use self::transfer::Staging;
@@ -31,15 +31,6 @@ const PAGE: usize = 2 << 20;
 pub(crate) struct Driver {
     api: Arc<Api>,
     pub(crate) devices: usize,
-}
-
-/// What a GPU is.
-#[derive(Clone, Debug)]
-pub(crate) struct Properties {
-    pub(crate) name: String,
-    pub(crate) memory: usize,
-    pub(crate) compute_capability: (u32, u32),
-    pub(crate) multiprocessors: u32,
 }
 
 impl Driver {
@@ -69,15 +60,14 @@ impl Driver {
                 |key| output(|v| api.device_attribute(v, key, device)).map(|v| v as u32);
             let mut name = [0 as c_char; 256];
             api.device_name(name.as_mut_ptr(), name.len() as i32 - 1, device)?;
-            let properties = Properties {
-                name: c_text(name.as_ptr()).unwrap_or_default(),
-                memory: output(|bytes| api.device_memory(bytes, device))?,
-                compute_capability: (
-                    attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-                    attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-                ),
-                multiprocessors: attribute(api::DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            };
+            let name = c_text(name.as_ptr()).unwrap_or_default();
+            let major = attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor = attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let arch = Arch::new(major, minor).ok_or_else(|| {
+                unavailable(format!("{name} has compute capability {major}.{minor}; 7.5 is needed"))
+            })?;
+            let memory = Some(output(|bytes| api.device_memory(bytes, device))?);
+            let compute_capability = Some((major, minor));
             let handle = output(|context| api.retain_context(context, device))?;
             api.set_context(handle)?;
             let new_stream = || {
@@ -85,7 +75,8 @@ impl Driver {
             };
             let context = Arc::new(Context { api: api.clone(), handle, stream: new_stream()? });
             Ok(Gpu {
-                properties,
+                info: DeviceInfo { name, ordinal, is_host: false, memory, compute_capability },
+                arch,
                 pool: Pool::new(DeviceMemory(context.clone())),
                 staging: Staging::default(),
                 capture_stream: Mutex::new(new_stream()?),
@@ -97,7 +88,8 @@ impl Driver {
 
 /// One GPU.
 pub(crate) struct Gpu {
-    pub(crate) properties: Properties,
+    pub(crate) info: DeviceInfo,
+    pub(crate) arch: Arch,
     pub(crate) pool: Pool,
     staging: Staging,
     /// Graphs are recorded here, so that other threads can keep queueing real work meanwhile.

@@ -9,12 +9,10 @@ use fusee_runtime::{Error, Result};
 use super::{Context, Gpu, Stream, api};
 use crate::loader::{Handle, Owned, c_text, output};
 
-/// A kernel may use this much shared memory without asking for more.
-const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
-
 /// Machine code on a GPU.
 pub(crate) struct Module {
     module: Owned,
+    pub(crate) bytes: usize,
     context: Arc<Context>,
 }
 
@@ -28,15 +26,8 @@ impl Drop for Module {
 #[derive(Clone)]
 pub(crate) struct Function {
     raw: Handle,
+    pub(crate) threads: u32,
     _module: Arc<Module>,
-}
-
-/// The threads and the dynamic shared memory of a launch.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Launch {
-    pub(crate) grid: [u32; 3],
-    pub(crate) block: [u32; 3],
-    pub(crate) shared_bytes: u32,
 }
 
 impl Gpu {
@@ -57,33 +48,27 @@ impl Gpu {
                 api.create_link(keys.len() as u32, keys.as_mut_ptr(), values.as_mut_ptr(), link)
             })?;
             let (data, name) = (text.as_mut_ptr().cast(), c"fusee".as_ptr());
-            let kind = api::JIT_INPUT_PTX;
+            let (kind, mut bytes) = (api::JIT_INPUT_PTX, 0);
             let cubin = api
                 .add_to_link(link.raw, kind, data, text.len(), name, 0, null_mut(), null_mut())
-                .and_then(|()| output(|cubin| api.complete_link(link.raw, cubin, &mut 0)))
+                .and_then(|()| output(|cubin| api.complete_link(link.raw, cubin, &mut bytes)))
                 .map_err(|error| {
                     let log = c_text(log.as_ptr()).unwrap_or_default().replace('\n', "; ");
                     Error::internal(format!("{error}: {log}"))
                 })?;
             let module = Owned::new(api.unload_module, |module| api.load_module(module, cubin.0))?;
-            Ok(Arc::new(Module { module, context: self.context.clone() }))
+            Ok(Arc::new(Module { module, bytes, context: self.context.clone() }))
         }
     }
 }
 
 impl Module {
-    /// Finds the kernel `name`, to be launched with up to `shared_bytes` of dynamic shared memory.
-    pub(crate) fn function(self: &Arc<Self>, name: &str, shared_bytes: u32) -> Result<Function> {
+    /// Finds the kernel `name`, to be launched in blocks of `threads`.
+    pub(crate) fn function(self: &Arc<Self>, name: &str, threads: u32) -> Result<Function> {
         let (api, name) = (&self.context.api, c_string(name)?);
         // SAFETY: the module is loaded, and the output is valid.
-        unsafe {
-            let raw = output(|function| api.function(function, self.module.raw, name.as_ptr()))?;
-            if shared_bytes > DEFAULT_SHARED_BYTES {
-                let attribute = api::FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                api.set_function_attribute(raw, attribute, shared_bytes as i32)?;
-            }
-            Ok(Function { raw, _module: self.clone() })
-        }
+        let raw = output(|raw| unsafe { api.function(raw, self.module.raw, name.as_ptr()) })?;
+        Ok(Function { raw, threads, _module: self.clone() })
     }
 }
 
@@ -92,26 +77,28 @@ fn c_string(text: &str) -> Result<CString> {
 }
 
 impl Stream<'_> {
-    /// Queues a kernel whose parameters are all 64 bits wide. An empty grid does nothing.
+    /// Queues a kernel whose parameters are all 64 bits wide. It may ignore trailing arguments.
     ///
     /// # Safety
     /// The kernel takes these arguments, and stays within the memory that they give it.
     pub(crate) unsafe fn launch(
         self,
         function: &Function,
-        launch: Launch,
+        blocks: u64,
         arguments: &[usize],
     ) -> Result<()> {
-        let Launch { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = launch;
-        if launch.grid.contains(&0) {
+        let grid = i32::try_from(blocks)
+            .map_err(|_| Error::unsupported(format!("a kernel of {blocks} blocks is too large")))?;
+        if grid == 0 {
             return Ok(());
         }
         let mut pointers: smallvec::SmallVec<[*const usize; 32]> =
             arguments.iter().map(std::ptr::from_ref).collect();
+        let (grid, threads) = (grid as u32, function.threads);
         let (kernel, pointers) = (function.raw, pointers.as_mut_ptr().cast());
         // SAFETY: the caller's promise. The driver only reads the arguments, and before it returns.
         unsafe {
-            self.api.launch(kernel, gx, gy, gz, bx, by, bz, shared, self.raw, pointers, null_mut())
+            self.api.launch(kernel, grid, 1, 1, threads, 1, 1, 0, self.raw, pointers, null_mut())
         }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Stream<'a> {
 }
 
 impl Gpu {
-    /// The stream that runs work.
+    /// The stream that runs work, even while this thread is recording.
     pub(crate) fn stream(&self) -> Result<Stream<'_>> {
         self.context.enter()?;
         Ok(Stream { api: &self.context.api, raw: self.context.stream.raw })

@@ -77,6 +77,9 @@ pub(super) const NOTE_NONDETERMINISTIC: u32 = 4;
 pub(super) const NOTE_WINOGRAD: u32 = 5;
 const NOTE_RUNTIME_COMPILATION: u32 = 0;
 
+/// More than the library has of either kind.
+const MOST_NOTES: usize = 16;
+
 /// An engine that wants more than this is a last resort.
 const WORKSPACE_LIMIT: usize = 1 << 30;
 
@@ -203,7 +206,7 @@ impl Dnn {
         unsafe {
             self.read(configuration, ENGINECFG_ENGINE, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw])?;
             let notes = |name, kind| -> Result<Vec<u32>> {
-                let mut notes = vec![0; self.read::<u32>(&engine, name, kind, &mut [])?];
+                let mut notes = vec![0; MOST_NOTES];
                 self.read(&engine, name, kind, &mut notes).map(|count| notes.truncate(count))?;
                 Ok(notes)
             };
@@ -274,7 +277,7 @@ impl Dnn {
 /// An operation with its algorithm chosen.
 pub(super) struct Engine {
     plan: Owned,
-    workspace_bytes: usize,
+    pub(super) workspace_bytes: usize,
     /// The descriptors that the plan was made from, in the order to destroy them.
     _sources: Vec<Owned>,
     library: Arc<Dnn>,

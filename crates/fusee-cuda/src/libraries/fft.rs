@@ -8,7 +8,7 @@ use fusee_graph::{DType, Fft, FftKind, Type};
 use fusee_runtime::{Address, Error, Result};
 
 use super::Call;
-use super::helpers::Helpers;
+use super::helpers::{Helper, Helpers};
 use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
 use crate::lock;
 
@@ -78,7 +78,7 @@ pub(super) struct Transform {
 impl Transform {
     pub(super) fn plan(
         api: Arc<Api>,
-        helpers: impl FnOnce() -> Result<Arc<Helpers>>,
+        helpers: &Arc<Helpers>,
         fft: &Fft,
         input: &Type,
     ) -> Result<Self> {
@@ -106,10 +106,17 @@ impl Transform {
             (Mutex::new(plan), bytes)
         };
         let to_real = match fft.kind {
-            FftKind::RealInverse => Some((helpers()?, fft.clone(), input.clone())),
+            FftKind::RealInverse => {
+                helpers.load(Helper::hermitian(input.dtype))?;
+                Some((helpers.clone(), fft.clone(), input.clone()))
+            }
             _ => None,
         };
         Ok(Self { api, plan, workspace_bytes, direction, to_real })
+    }
+
+    pub(super) fn scratch_bytes(&self) -> usize {
+        self.workspace_bytes + self.to_real.as_ref().map_or(0, |(.., spectrum)| spectrum.bytes())
     }
 
     /// # Safety

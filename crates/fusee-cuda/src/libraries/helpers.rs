@@ -1,120 +1,145 @@
 //! Small kernels that put data into the forms that the libraries take and give.
 
+use std::sync::{Arc, OnceLock};
+
 use fusee_graph::{DType, Type};
-use fusee_runtime::{Address, Result};
+use fusee_kernel::lane::{
+    self, Access, Base, Binary, Builder, Cast, Expr, Kind, Mask, Reg, Relation,
+};
+use fusee_ptx::Arch;
+use fusee_runtime::{Address, Error, Result};
 
-use crate::driver::{Function, Gpu, Launch, Stream};
+use crate::driver::{Function, Gpu, Stream};
+use crate::kernels::{self, Source};
 
-const BLOCK: usize = 256;
+const WARPS: u32 = 8;
 
-/// Each kernel's name, its parameters after `count`, and the body that runs for each `%index`
-/// below `count`. A parameter is also the name of a 64-bit register that holds it.
-const KERNELS: [(&str, &[&str], &str); 4] = [
-    ("sequence", &["to", "first", "step"], SEQUENCE),
-    (
-        "gather",
-        &["to", "from", "words", "rows", "columns", "row", "column", "step", "sign"],
-        GATHER,
-    ),
-    ("hermitian_f32", HERMITIAN_PARAMETERS, HERMITIAN),
-    ("hermitian_f64", HERMITIAN_PARAMETERS, HERMITIAN),
-];
+/// Each kernel's first argument is the number of its threads.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Helper {
+    Sequence,
+    Gather,
+    HermitianSingle,
+    HermitianDouble,
+}
 
-/// `to[index] = first + index * step`.
-const SEQUENCE: &str = "
-    mad.lo.u64 %first, %index, %step, %first;
-    mad.lo.u64 %to, %index, 8, %to;
-    st.global.u64 [%to], %first;";
-
-/// Copies one 32-bit word to dense column-major matrices, negating the word numbered `sign`.
-const GATHER: &str = "
-    .reg .u64 %word, %i, %j, %rest;
-    .reg .b32 %bits;
-    .reg .pred %negate;
-    rem.u64 %word, %index, %words;
-    div.u64 %rest, %index, %words;
-    rem.u64 %i, %rest, %rows;
-    div.u64 %rest, %rest, %rows;
-    rem.u64 %j, %rest, %columns;
-    div.u64 %rest, %rest, %columns;
-    mad.lo.u64 %from, %word, 4, %from;
-    mad.lo.u64 %from, %i, %row, %from;
-    mad.lo.u64 %from, %j, %column, %from;
-    mad.lo.u64 %from, %rest, %step, %from;
-    ld.global.b32 %bits, [%from];
-    setp.eq.u64 %negate, %word, %sign;
-    @%negate xor.b32 %bits, %bits, 0x80000000;
-    mad.lo.u64 %to, %index, 4, %to;
-    st.global.b32 [%to], %bits;";
-
-const HERMITIAN_PARAMETERS: &[&str] = &["to", "from", "outer", "inner", "pitch"];
-
-/// Averages the first element of row `index` with the conjugate of that at the opposite frequency.
-const HERMITIAN: &str = "
-    .reg .u64 %i, %j, %mirror;
-    .reg .FLOAT %re, %im, %re2, %im2;
-    .reg .pred %own;
-    rem.u64 %j, %index, %inner;
-    div.u64 %mirror, %index, %inner;
-    rem.u64 %i, %mirror, %outer;
-    sub.u64 %mirror, %mirror, %i;
-    sub.u64 %i, %outer, %i;
-    rem.u64 %i, %i, %outer;
-    sub.u64 %j, %inner, %j;
-    rem.u64 %j, %j, %inner;
-    add.u64 %mirror, %mirror, %i;
-    mad.lo.u64 %mirror, %mirror, %inner, %j;
-    setp.eq.u64 %own, %mirror, %index;
-    mad.lo.u64 %mirror, %mirror, %pitch, %from;
-    mad.lo.u64 %from, %index, %pitch, %from;
-    mad.lo.u64 %to, %index, %pitch, %to;
-    ld.global.v2.FLOAT {%re, %im}, [%from];
-    ld.global.v2.FLOAT {%re2, %im2}, [%mirror];
-    mul.rn.FLOAT %re, %re, HALF;
-    mul.rn.FLOAT %im, %im, HALF;
-    fma.rn.FLOAT %re, %re2, HALF, %re;
-    neg.FLOAT %im2, %im2;
-    fma.rn.FLOAT %im, %im2, HALF, %im;
-    @%own mov.FLOAT %im, ZERO;
-    st.global.v2.FLOAT [%to], {%re, %im};";
-
-/// The module that holds all of [`KERNELS`].
-pub(crate) fn ptx() -> String {
-    let mut text = ".version 8.0\n.target sm_75\n.address_size 64\n".to_owned();
-    for (name, parameters, body) in KERNELS {
-        let parameters = [&["count"], parameters].concat();
-        let each = |form: &str, separator| {
-            parameters.iter().map(|p| form.replace('#', p)).collect::<Vec<_>>().join(separator)
-        };
-        let [float, half, zero] = match name.ends_with("f64") {
-            true => ["f64", "0d3FE0000000000000", "0d0000000000000000"],
-            false => ["f32", "0f3F000000", "0f00000000"],
-        };
-        let body = body.replace("FLOAT", float).replace("HALF", half).replace("ZERO", zero);
-        let (declared, registers) = (each(".param .u64 #", ", "), each("%#", ", "));
-        let loads = each("ld.param.u64 %#, [#];", "\n    ");
-        text += &format!(
-            "
-.visible .entry {name}({declared})
-{{
-    .reg .u64 %index, %offset, {registers};
-    .reg .u32 %block, %thread;
-    .reg .pred %past;
-    {loads}
-    mov.u32 %block, %ctaid.x;
-    mov.u32 %thread, %tid.x;
-    mul.wide.u32 %index, %block, {BLOCK};
-    cvt.u64.u32 %offset, %thread;
-    add.u64 %index, %index, %offset;
-    setp.ge.u64 %past, %index, %count;
-    @%past bra done;{body}
-done:
-    ret;
-}}
-"
-        );
+impl Helper {
+    pub(super) fn hermitian(dtype: DType) -> Self {
+        if dtype == DType::C128 { Helper::HermitianDouble } else { Helper::HermitianSingle }
     }
-    text
+
+    fn build(self, arch: Arch) -> lane::Function {
+        let mut thread = Thread::new(arch);
+        match self {
+            Helper::Sequence => thread.sequence(),
+            Helper::Gather => thread.gather(),
+            Helper::HermitianSingle => thread.hermitian(Kind::F32),
+            Helper::HermitianDouble => thread.hermitian(Kind::F64),
+        }
+        thread.b.finish(thread.arguments, i32::MAX as u64, WARPS)
+    }
+}
+
+/// Builds what one thread does.
+struct Thread {
+    b: Builder,
+    index: Reg,
+    in_range: Reg,
+    arguments: u32,
+}
+
+impl Thread {
+    fn new(arch: Arch) -> Self {
+        let mut b = Builder::new(arch.machine());
+        let mut index = b.expr(Expr::Task);
+        for (part, count) in [(Expr::Warp, WARPS), (Expr::Lane, b.machine().width)] {
+            let (start, part) = (b.binary_int(Binary::Mul, index, count.into()), b.expr(part));
+            let part = b.cast(Cast::ZeroExtend, part, Kind::I64);
+            index = b.add(start, part);
+        }
+        let count = b.argument(0);
+        Self { index, in_range: b.compare(Relation::LtUnsigned, index, count), b, arguments: 1 }
+    }
+
+    /// The arguments after the first.
+    fn arguments<const N: usize>(&mut self) -> [Reg; N] {
+        self.arguments += N as u32;
+        std::array::from_fn(|position| self.b.argument(1 + position as u32))
+    }
+
+    /// Splits the thread's index by these extents, innermost first. What is left over comes last.
+    fn split(&mut self, extents: &[Reg]) -> Vec<Reg> {
+        let mut parts = vec![self.index];
+        for (position, &extent) in extents.iter().enumerate() {
+            let quotient = self.b.binary(Binary::DivUnsigned, parts[position], extent);
+            let whole = self.b.mul(quotient, extent);
+            parts[position] = self.b.sub(parts[position], whole);
+            parts.push(quotient);
+        }
+        parts
+    }
+
+    /// `start + a * b`.
+    fn advance(&mut self, start: Reg, a: Reg, b: Reg) -> Reg {
+        let step = self.b.mul(a, b);
+        self.b.add(start, step)
+    }
+
+    fn access(&self, base: Reg, bytes_in: Reg, kind: Kind) -> Access {
+        let (index, mask) = (Some(bytes_in), Mask::Where(self.in_range));
+        Access { index, scale: 1, mask, ..Access::new(Base::Global(base), kind.bits() / 8) }
+    }
+
+    /// Stores the thread's element of a dense array.
+    fn store(&mut self, to: Reg, value: Reg) {
+        let access = self.access(to, self.index, self.b.kind(value));
+        self.b.store(&[value], Access { scale: access.size, ..access });
+    }
+
+    fn sequence(&mut self) {
+        let [to, first, step] = self.arguments();
+        let value = self.advance(first, self.index, step);
+        self.store(to, value);
+    }
+
+    /// Copies one 32-bit word of an element, and negates it if it is the one numbered `sign`.
+    fn gather(&mut self) {
+        let [to, from, words, rows, columns, row, column, step, sign] = self.arguments();
+        let parts = self.split(&[words, rows, columns]);
+        let mut at = self.b.binary_int(Binary::Mul, parts[0], 4);
+        for (&part, stride) in parts[1..].iter().zip([row, column, step]) {
+            at = self.advance(at, part, stride);
+        }
+        let word = self.b.load(Kind::I32, 1, self.access(from, at, Kind::I32))[0];
+        let negated = self.b.binary_int(Binary::Xor, word, i32::MIN.into());
+        let negate = self.b.compare(Relation::Eq, parts[0], sign);
+        let word = self.b.select(negate, negated, word);
+        self.store(to, word);
+    }
+
+    /// Averages a row's first element with the conjugate of that at the opposite frequency.
+    fn hermitian(&mut self, kind: Kind) {
+        let [to, from, outer, inner, pitch] = self.arguments();
+        let parts = self.split(&[inner, outer]);
+        let mut mirror = parts[2];
+        for (frequency, length) in [(parts[1], outer), (parts[0], inner)] {
+            let is_zero = self.b.compare_int(Relation::Eq, frequency, 0);
+            let opposite = self.b.sub(length, frequency);
+            let opposite = self.b.select(is_zero, frequency, opposite);
+            mirror = self.advance(opposite, mirror, length);
+        }
+        let rows = [self.index, mirror].map(|row| self.b.mul(row, pitch));
+        let [own, other] = rows.map(|at| self.b.load(kind, 2, self.access(from, at, kind)));
+        let [zero, half, minus_half] = [0.0, 0.5, -0.5].map(|x| self.b.float(kind, x));
+        let [real, imaginary] = [(0, half), (1, minus_half)].map(|(part, weight)| {
+            let halved = self.b.mul(own[part], half);
+            self.b.fma(other[part], weight, halved)
+        });
+        // Here the imaginary part must vanish even if it is infinite.
+        let is_own = self.b.compare(Relation::Eq, mirror, self.index);
+        let imaginary = self.b.select(is_own, zero, imaginary);
+        self.b.store(&[real, imaginary], self.access(to, rows[0], kind));
+    }
 }
 
 /// A batch of matrices with any strides, which are in elements.
@@ -126,22 +151,31 @@ pub(super) struct View {
     pub(super) conjugate: bool,
 }
 
-/// The kernels, loaded.
-pub(super) struct Helpers([Function; KERNELS.len()]);
+/// The kernels on one GPU, each loaded when it is first needed.
+pub(super) struct Helpers {
+    loaded: [OnceLock<Result<Function>>; 4],
+    gpu: Arc<Gpu>,
+}
 
 impl Helpers {
-    pub(super) fn load(gpu: &Gpu) -> Result<Self> {
-        let module = gpu.assemble(&ptx())?;
-        let [a, b, c, d] = KERNELS.map(|(name, ..)| module.function(name, 0));
-        Ok(Self([a?, b?, c?, d?]))
+    pub(super) fn new(gpu: Arc<Gpu>) -> Self {
+        Self { loaded: Default::default(), gpu }
     }
 
-    /// Runs one of [`KERNELS`], whose first argument is the number of threads.
-    unsafe fn run(&self, stream: Stream, kernel: usize, arguments: &[usize]) -> Result<()> {
-        let grid = [super::int(arguments[0].div_ceil(BLOCK))? as u32, 1, 1];
-        let launch = Launch { grid, block: [BLOCK as u32, 1, 1], shared_bytes: 0 };
+    pub(super) fn load(&self, helper: Helper) -> Result<&Function> {
+        let load = || {
+            let arch = self.gpu.arch;
+            let source = Source::new(&helper.build(arch), format!("{helper:?}"), arch, None);
+            Ok(kernels::load(&self.gpu, &[source])?.0.remove(0))
+        };
+        self.loaded[helper as usize].get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    unsafe fn run(&self, stream: Stream, helper: Helper, arguments: &[usize]) -> Result<()> {
+        let function = self.load(helper)?;
+        let blocks = (arguments[0] as u64).div_ceil(function.threads.into());
         // SAFETY: each caller passes its kernel's arguments, on its own caller's promise.
-        unsafe { stream.launch(&self.0[kernel], launch, arguments) }
+        unsafe { stream.launch(function, blocks, arguments) }
     }
 
     /// Writes the addresses of `count` matrices, which is how batched routines take them.
@@ -155,7 +189,7 @@ impl Helpers {
         [count, first, step]: [usize; 3],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.run(stream, 0, &[count, to, first, step]) }
+        unsafe { self.run(stream, Helper::Sequence, &[count, to, first, step]) }
     }
 
     /// Copies a view to dense column-major matrices.
@@ -176,7 +210,7 @@ impl Helpers {
         let count = batch * rows * columns * words;
         let arguments = [count, to, from.start, words, rows, columns, row, column, step, sign];
         // SAFETY: the caller's promise.
-        unsafe { self.run(stream, 1, &arguments) }
+        unsafe { self.run(stream, Helper::Gather, &arguments) }
     }
 
     /// Drops from `to`, a copy of the half spectrum `from`, what no real signal of these `lengths`
@@ -193,8 +227,7 @@ impl Helpers {
         lengths: &[usize],
     ) -> Result<()> {
         let [last, inner, outer] = [0, 1, 2].map(|i| *lengths.iter().nth_back(i).unwrap_or(&1));
-        let (size, kernel) =
-            (spectrum.dtype.size(), 2 + usize::from(spectrum.dtype == DType::C128));
+        let (size, kernel) = (spectrum.dtype.size(), Helper::hermitian(spectrum.dtype));
         let pitch = (last / 2 + 1) * size;
         let nyquist = last.is_multiple_of(2).then_some(pitch - size);
         for at in [0].into_iter().chain(nyquist) {

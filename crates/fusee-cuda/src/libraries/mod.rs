@@ -70,16 +70,16 @@ fn zero() -> *const c_void {
 }
 
 /// The buffers of one call, and where its work goes.
-pub(crate) struct Call<'a> {
-    pub(crate) stream: Stream<'a>,
-    pub(crate) operands: &'a [Address],
-    pub(crate) results: &'a [Address],
-    pub(crate) pool: &'a Pool,
-    pub(crate) scratch: &'a mut Scratch,
+struct Call<'a> {
+    stream: Stream<'a>,
+    operands: &'a [Address],
+    results: &'a [Address],
+    pool: &'a Pool,
+    scratch: &'a mut Scratch,
 }
 
 impl Call<'_> {
-    pub(crate) fn scratch(&mut self, bytes: usize) -> Result<Address> {
+    fn scratch(&mut self, bytes: usize) -> Result<Address> {
         self.scratch.take(self.pool, bytes)
     }
 
@@ -119,7 +119,7 @@ pub(crate) struct Libraries {
     roots: Vec<PathBuf>,
     /// Equal problems are planned once, for as long as some program holds them.
     prepared: Mutex<FxHashMap<LibraryCall, Weak<Prepared>>>,
-    helpers: Lazy<Helpers>,
+    helpers: Arc<Helpers>,
     blas_lt: Lazy<matmul::BlasLt>,
     blas: Lazy<linalg::Blas>,
     solver: Lazy<linalg::Solver>,
@@ -140,7 +140,7 @@ impl Libraries {
         Arc::new(Self {
             roots: roots.to_vec(),
             prepared: Mutex::default(),
-            helpers: Lazy::new(),
+            helpers: Arc::new(Helpers::new(gpu.clone())),
             blas_lt: Lazy::new(),
             blas: Lazy::new(),
             solver: Lazy::new(),
@@ -158,10 +158,6 @@ impl Libraries {
         slot.get_or_init(|| open(&self.roots).map(Arc::new)).as_ref().map_err(Error::clone)
     }
 
-    fn helpers(&self) -> Result<&Arc<Helpers>> {
-        self.get(&self.helpers, |_| Helpers::load(&self.gpu))
-    }
-
     fn blas(&self) -> Result<&Arc<linalg::Blas>> {
         self.get(&self.blas, linalg::Blas::open)
     }
@@ -171,35 +167,33 @@ impl Libraries {
     }
 
     /// Accepts a problem if a library serves it and is installed. Nothing is loaded yet.
-    pub(crate) fn prepare(self: &Arc<Self>, problem: LibraryCall) -> Result<Arc<Prepared>> {
+    pub(crate) fn prepare(self: &Arc<Self>, problem: &LibraryCall) -> Result<Arc<Prepared>> {
         let mut prepared = lock(&self.prepared);
-        if let Some(known) = prepared.get(&problem).and_then(Weak::upgrade) {
+        if let Some(known) = prepared.get(problem).and_then(Weak::upgrade) {
             return Ok(known);
         }
         let (dtype, name) = (problem.operands[0].dtype, problem.routine.name());
-        let (served, package, can_record) = match problem.routine {
-            Routine::MatMul(_) => (matmul::element_type(dtype).is_some(), &matmul::PACKAGE, true),
+        let (served, package) = match problem.routine {
+            Routine::MatMul(_) => (matmul::element_type(dtype).is_some(), Some(&matmul::PACKAGE)),
             Routine::Convolution(_) => {
-                (convolution::element_type(dtype).is_some(), &cudnn::PACKAGE, true)
+                (convolution::element_type(dtype).is_some(), Some(&cudnn::PACKAGE))
             }
-            Routine::Fft(_) => (linalg::TYPES.contains(&dtype), &fft::PACKAGE, true),
+            Routine::Fft(_) => (linalg::TYPES.contains(&dtype), Some(&fft::PACKAGE)),
             Routine::Linalg { kind, column_major: true } => {
-                let method = linalg::Method::choose(kind, &problem)?;
-                (linalg::TYPES.contains(&dtype), method.package(), method.can_record())
+                (linalg::TYPES.contains(&dtype), linalg::Method::choose(kind, problem).package())
             }
             _ => return Err(Error::internal(format!("no library takes this form of {name}"))),
         };
         if !served {
             return Err(refuse(name, dtype));
         }
-        package.locate(&self.roots)?;
+        package.map(|package| package.locate(&self.roots)).transpose()?;
         let (plan, libraries) = (OnceLock::new(), self.clone());
-        let new =
-            Arc::new(Prepared { problem: problem.clone(), package, can_record, plan, libraries });
+        let new = Arc::new(Prepared { problem: problem.clone(), package, plan, libraries });
         if prepared.len() == prepared.capacity() {
             prepared.retain(|_, entry| entry.strong_count() > 0);
         }
-        prepared.insert(problem, Arc::downgrade(&new));
+        prepared.insert(problem.clone(), Arc::downgrade(&new));
         Ok(new)
     }
 
@@ -217,10 +211,10 @@ impl Libraries {
             }
             Routine::Fft(fft) => {
                 let api = self.get(&self.fft, fft::Api::open)?.clone();
-                Plan::Transform(fft::Transform::plan(api, || self.helpers().cloned(), fft, first)?)
+                Plan::Transform(fft::Transform::plan(api, &self.helpers, fft, first)?)
             }
             &Routine::Linalg { kind, .. } => {
-                let method = linalg::Method::choose(kind, problem)?;
+                let method = linalg::Method::choose(kind, problem);
                 method.warm(self)?;
                 Plan::Linalg(method)
             }
@@ -239,9 +233,7 @@ enum Plan {
 /// A problem that was accepted. Once its algorithm is chosen, it never changes.
 pub(crate) struct Prepared {
     problem: LibraryCall,
-    package: &'static Package,
-    /// Whether the call can be part of a CUDA graph.
-    pub(crate) can_record: bool,
+    package: Option<&'static Package>,
     plan: OnceLock<Result<Plan>>,
     libraries: Arc<Libraries>,
 }
@@ -260,21 +252,35 @@ impl Prepared {
         self.plan.get_or_init(|| self.libraries.plan(&self.problem)).as_ref().map_err(Error::clone)
     }
 
+    /// About how much scratch memory a graph would hold for this call, if it can be part of one.
+    pub(crate) fn recorded_scratch(&self) -> Option<usize> {
+        match self.plan().ok()? {
+            // Its workspace is limited.
+            Plan::Product(_) => Some(0),
+            Plan::Convolution(engine) => Some(engine.workspace_bytes),
+            Plan::Transform(transform) => Some(transform.scratch_bytes()),
+            Plan::Linalg(method) => method.can_record().then_some(0),
+        }
+    }
+
     /// Queues the routine.
     ///
     /// # Safety
-    /// The call's buffers are the GPU's memory, have the problem's types, and do not overlap.
-    pub(crate) unsafe fn queue(&self, call: &mut Call) -> Result<()> {
-        let problem = &self.problem;
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.plan()? {
-                Plan::Product(product) => product.queue(call),
-                Plan::Convolution(engine) => call.aligned(problem, |call| engine.queue(call)),
-                Plan::Transform(transform) => call.aligned(problem, |call| transform.queue(call)),
-                Plan::Linalg(method) => method.queue(&self.libraries, problem, call),
+    /// The buffers are the GPU's memory, have the problem's types, and do not overlap.
+    pub(crate) unsafe fn queue(&self, operands: &[Address], results: &[Address]) -> Result<()> {
+        let (problem, plan, gpu) = (&self.problem, self.plan()?, &self.libraries.gpu);
+        gpu.queue(|stream, scratch| {
+            let call = &mut Call { stream, operands, results, pool: &gpu.pool, scratch };
+            // SAFETY: the caller's promise.
+            unsafe {
+                match plan {
+                    Plan::Product(product) => product.queue(call),
+                    Plan::Convolution(engine) => call.aligned(problem, |call| engine.queue(call)),
+                    Plan::Transform(fft) => call.aligned(problem, |call| fft.queue(call)),
+                    Plan::Linalg(method) => method.queue(&self.libraries, problem, call),
+                }
             }
-        }
+        })
     }
 }
 
@@ -295,9 +301,12 @@ thread_local! {
 
 /// Plans these problems in the background, in order, on one thread for each library.
 pub(crate) fn warm<'a>(problems: impl IntoIterator<Item = &'a Arc<Prepared>>) {
-    let mut queues: FxHashMap<&str, Vec<Weak<Prepared>>> = FxHashMap::default();
+    let mut queues: FxHashMap<_, Vec<Weak<Prepared>>> = FxHashMap::default();
     for problem in problems.into_iter().filter(|problem| problem.plan.get().is_none()) {
-        queues.entry(problem.package.name).or_default().push(Arc::downgrade(problem));
+        queues
+            .entry(problem.package.map(|package| package.name))
+            .or_default()
+            .push(Arc::downgrade(problem));
     }
     WARMING.with_borrow_mut(|Warming(threads)| {
         threads.retain(|thread| !thread.is_finished());

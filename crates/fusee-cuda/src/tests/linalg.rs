@@ -10,8 +10,9 @@ use crate::Cuda;
 /// The element type, and the number of matrices with their rows and columns.
 type Case = (DType, [usize; 3]);
 
-/// These reach both the batched routines and the loops.
-const SQUARE: [[usize; 3]; 5] = [[1, 1, 1], [1, 5, 5], [7, 16, 16], [1, 40, 40], [2, 36, 36]];
+/// These reach our own kernels, the batched routines and the loops.
+const SQUARE: [[usize; 3]; 6] =
+    [[1, 1, 1], [1, 5, 5], [7, 16, 16], [1, 32, 32], [1, 40, 40], [2, 36, 36]];
 const TALL: [[usize; 3]; 3] = [[3, 9, 4], [1, 9, 4], [2, 38, 6]];
 const WIDE: [[usize; 3]; 3] = [[3, 4, 9], [1, 4, 9], [2, 6, 38]];
 
@@ -225,6 +226,26 @@ fn singular_values_descend_and_their_vectors_rebuild_the_matrix() {
             vh.adjoint().assert_orthonormal_columns();
             u.times(&s.diagonal(u.extents()[2], vh.extents()[1])).times(vh).assert_close(&a);
             info.assert_zero();
+        }
+    });
+}
+
+#[test]
+fn the_host_serves_general_eigenvectors_and_pivoted_qr() {
+    for_each_case(cases(&[&[[2, 6, 6]], &TALL[..1]]), |cuda, &(dtype, shape @ [batch, m, n])| {
+        let a = Tensor::random(dtype, &shape, 1);
+        let free = Tensor::from_fn(DType::I32, &[batch, n], |_| Number::ZERO);
+        let [packed, pivots, tau] = &run(cuda, Linalg::PivotedQr, &[&a, &free])[..] else {
+            panic!()
+        };
+        let q = &run(cuda, Linalg::HouseholderProduct, &[packed, tau])[0];
+        let permuted = a.build(m, n, |b, i, j| a.at(&[b, i, pivots.at(&[b, j]).re as usize - 1]));
+        q.times(&packed.triangle([n, n], false, false)).assert_close(&permuted);
+        if m == n {
+            let got = run(cuda, Linalg::Eig { left: false, right: true }, &[&a]);
+            got[2].times(&got[0].diagonal(n, n)).assert_close(&a.times(&got[2]));
+            assert!(got[2].values.iter().any(|x| x.norm() > 0.4));
+            got[3].assert_zero();
         }
     });
 }

@@ -5,6 +5,7 @@
 mod driver;
 mod linalg;
 mod products;
+mod sort;
 mod tensor;
 mod transforms;
 
@@ -14,14 +15,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use fusee_graph::{Builder, Literal, Op, Routine, Type};
-use fusee_plan::LibraryCall;
+use fusee_graph::{Builder, Literal, Location, Op, Routine, Type};
+use fusee_plan::{LibraryCall, Plan, Step};
 use fusee_runtime::{Address, Allocation, Device, Result};
 
 use self::tensor::Tensor;
 use crate::Cuda;
-use crate::driver::Scratch;
-use crate::libraries::{Call, warm};
 
 /// Runs `check` on every case, and then fails if any did.
 fn for_each_case<T: std::fmt::Debug>(cases: impl IntoIterator<Item = T>, check: fn(&Cuda, &T)) {
@@ -88,7 +87,7 @@ impl Guarded {
 fn library_call(routine: Routine, operands: Vec<Type>) -> LibraryCall {
     let mut builder = Builder::new();
     let parameters: Vec<_> = operands.iter().map(|ty| builder.parameter(ty.clone())).collect();
-    let results = builder.add_multi(Op::Routine(routine.clone().into()), &parameters);
+    let results = builder.add_multi(Op::Routine(Box::new(routine.clone())), &parameters);
     LibraryCall { routine, operands, results: builder.finish(&results).types(&results) }
 }
 
@@ -97,27 +96,21 @@ fn library_call(routine: Routine, operands: Vec<Type>) -> LibraryCall {
 fn run(cuda: &Cuda, routine: Routine, operands: &[&Tensor]) -> Vec<Tensor> {
     const MARGIN: usize = 256 + 16;
     let problem = library_call(routine, operands.iter().map(|x| x.ty.clone()).collect());
-    let prepared = cuda.libraries.prepare(problem.clone()).unwrap();
-    warm([&prepared]);
+    let code =
+        cuda.load(&Plan { routines: vec![problem.clone()], ..Plan::default() }, None).unwrap();
+    let (recorder, location) = (code.recorder().unwrap(), Location::default());
+    let step = Step::Library { routine: 0, operands: vec![], results: vec![], location };
     let literals: Vec<Literal> = operands.iter().map(|x| x.literal()).collect();
     let inputs: Vec<_> = literals.iter().map(|x| Guarded::new(cuda, x.bytes(), MARGIN)).collect();
-    let [first, second] = [false, prepared.can_record].map(|recorded| {
+    let [first, second] = [false, recorder.can_record(&step)].map(|recorded| {
         let blank = |ty: &Type| Guarded::blank(cuda, ty.bytes(), MARGIN);
         let outputs: Vec<_> = problem.results.iter().map(blank).collect();
         let [operands, results] =
             &[&inputs, &outputs].map(|list| Vec::from_iter(list.iter().map(Guarded::address)));
-        let (pool, scratch) = (cuda.pool(), &mut Scratch::default());
-        let stream = cuda.gpu.stream().unwrap();
         // SAFETY: the buffers have the problem's types, and outlive the work.
         unsafe {
-            if recorded {
-                let graph = cuda.gpu.record(|stream| {
-                    prepared.queue(&mut Call { stream, operands, results, pool, scratch })
-                });
-                stream.replay(&graph.unwrap()).unwrap();
-            } else {
-                prepared.queue(&mut Call { stream, operands, results, pool, scratch }).unwrap();
-            }
+            let mut issue = || code.routine(0, operands, results);
+            if recorded { recorder.record(&mut issue).unwrap().replay() } else { issue() }.unwrap();
         }
         outputs.iter().map(|output| output.read(cuda)).collect::<Vec<_>>()
     });

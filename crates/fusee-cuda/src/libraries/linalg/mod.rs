@@ -5,6 +5,7 @@
 
 mod api;
 mod factor;
+mod host;
 mod spectral;
 
 use std::sync::{Arc, MutexGuard};
@@ -15,6 +16,7 @@ use fusee_runtime::{Address, Error, Result};
 
 pub(super) use self::api::{Blas, Solver, TYPES};
 use self::api::{BlasApi, SolverApi};
+use super::helpers::Helper;
 use super::{Call, Libraries, int};
 use crate::loader::{Owned, Package, output};
 use crate::lock;
@@ -55,7 +57,7 @@ pub(super) struct Method {
 }
 
 impl Method {
-    pub(super) fn choose(kind: Linalg, problem: &LibraryCall) -> Result<Self> {
+    pub(super) fn choose(kind: Linalg, problem: &LibraryCall) -> Self {
         let [batch, m, n] = extents(&problem.operands[0]);
         let (small, many) = (m.max(n) <= SMALL_ORDER, batch > 1);
         let outnumbered = many && m.max(n) <= ORDER_PER_MATRIX * batch;
@@ -64,15 +66,9 @@ impl Method {
             Linalg::Cholesky { .. } | Linalg::Qr => small || outnumbered,
             Linalg::Lu => m == n && (small || outnumbered),
             Linalg::Eigh { .. } | Linalg::Svd(_) => small && many,
-            Linalg::HouseholderProduct
-            | Linalg::HouseholderMultiply { .. }
-            | Linalg::Tridiagonal { .. } => false,
-            Linalg::PivotedQr | Linalg::Eig { .. } | Linalg::Schur | Linalg::Hessenberg => {
-                let name = problem.routine.name();
-                return Err(Error::unsupported(format!("{name} is not supported on the GPU")));
-            }
+            _ => false,
         };
-        Ok(Self { kind, batched })
+        Self { kind, batched }
     }
 
     fn uses_blas(self) -> bool {
@@ -82,8 +78,10 @@ impl Method {
         )
     }
 
-    pub(super) fn package(self) -> &'static Package {
-        if self.uses_blas() { &api::BLAS } else { &api::SOLVER }
+    /// The library that serves it, unless the host does.
+    pub(super) fn package(self) -> Option<&'static Package> {
+        let package = if self.uses_blas() { &api::BLAS } else { &api::SOLVER };
+        host::factorisation(self.kind).is_none().then_some(package)
     }
 
     /// Whether the routine only queues work. The others may wait for the GPU as they go.
@@ -93,8 +91,11 @@ impl Method {
 
     /// Loads what [`Method::queue`] will need.
     pub(super) fn warm(self, libraries: &Libraries) -> Result<()> {
+        if self.package().is_none() {
+            return Ok(());
+        }
         if self.batched {
-            libraries.helpers()?;
+            libraries.helpers.load(Helper::Sequence)?;
         }
         if self.uses_blas() { libraries.blas().map(drop) } else { libraries.solver().map(drop) }
     }
@@ -107,6 +108,11 @@ impl Method {
         problem: &LibraryCall,
         call: &mut Call,
     ) -> Result<()> {
+        if let Some(on_host) = host::factorisation(self.kind) {
+            let (gpu, kinds) = (&libraries.gpu, (self.kind, on_host));
+            // SAFETY: the caller's promise.
+            return unsafe { host::run(gpu, kinds, problem, call.operands, call.results) };
+        }
         let [batch, m, n] = extents(&problem.operands[0]);
         let stacks = |starts: &[Address], types: &[Type]| -> Vec<Stack> {
             let stack = |(&start, of): (&Address, &Type)| Stack { start, step: of.bytes() / batch };
@@ -214,8 +220,7 @@ impl<'a> Job<'a, '_> {
     /// Lists the addresses in a stack, in the GPU's memory.
     fn addresses(&mut self, stack: Stack) -> Result<Address> {
         let list = self.call.scratch(self.batch * size_of::<Address>())?;
-        let (helpers, sequence) =
-            (self.libraries.helpers()?, [self.batch, stack.start, stack.step]);
+        let (helpers, sequence) = (&self.libraries.helpers, [self.batch, stack.start, stack.step]);
         // SAFETY: the list has room.
         unsafe { helpers.list_addresses(self.call.stream, list, sequence) }?;
         Ok(list)

@@ -150,6 +150,6 @@ impl Job<'_, '_> {
         let view =
             View { start: from.start, shape: [self.batch, rows, columns], strides, conjugate };
         // SAFETY: the caller's promise.
-        unsafe { self.libraries.helpers()?.gather(self.call.stream, to.start, &view, self.dtype) }
+        unsafe { self.libraries.helpers.gather(self.call.stream, to.start, &view, self.dtype) }
     }
 }
