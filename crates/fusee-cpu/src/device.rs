@@ -76,3 +76,39 @@ impl Device for Cpu {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fusee_graph::{DType, Routine, Type};
+    use fusee_plan::LibraryCall;
+
+    use super::*;
+
+    #[test]
+    fn copies_of_any_length_are_exact() {
+        let cpu = Cpu::new(Some(3), None).unwrap();
+        for bytes in [0, 1, COPY_PIECE + 1, 7 * COPY_PIECE + 13] {
+            let from: Vec<u8> = (0..bytes).map(|index| (index % 251) as u8).collect();
+            let mut to = vec![255u8; bytes + 1];
+            // SAFETY: `to` is long enough, and this device's memory is the host's.
+            unsafe { cpu.upload(to.as_mut_ptr() as Address, &from) }.unwrap();
+            assert!(to[..bytes] == from && to[bytes] == 255);
+        }
+    }
+
+    #[test]
+    fn a_plan_of_library_calls_alone_runs() {
+        let (operands, results) =
+            (vec![Type::new(DType::U32, &[2, 3])], vec![Type::new(DType::I32, &[2, 2])]);
+        let routines = vec![LibraryCall { routine: Routine::ArgSort(2), operands, results }];
+        let code = Cpu::new(None, None)
+            .unwrap()
+            .load(&Plan { routines, ..Plan::default() }, None)
+            .unwrap();
+        let (keys, mut order) = ([9u32, 4, 4, 1, 7, 0], [-1; 4]);
+        // SAFETY: the arrays have the call's types.
+        unsafe { code.routine(0, &[keys.as_ptr() as Address], &[order.as_mut_ptr() as Address]) }
+            .unwrap();
+        assert_eq!(order, [1, 2, 2, 0]);
+    }
+}

@@ -20,7 +20,9 @@ pub struct Argsort {
 }
 
 /// Below this many keys a comparison sort beats the radix sort's fixed costs.
-const RADIX_FROM: usize = 96;
+const RADIX_FROM: usize = 512;
+/// The bits of a radix digit, whose counts must stay in the level-1 cache.
+const WIDEST_DIGIT: u32 = 11;
 
 impl Argsort {
     /// Reads `keys`, `[rows, length]`, and writes `positions`, `i32[rows, keep]`.
@@ -63,6 +65,8 @@ impl Argsort {
 trait Key: Pod + Ord + Send + Sync + Into<u64> {
     /// A key above its position, so that entries are distinct and their order is the stable one.
     type Entry: Pod + Ord + Send + Sync;
+    /// Keys are mostly floats, whose sign and exponent tell few of them apart.
+    const EXPONENT_BITS: u32;
 
     fn entry(self, position: usize) -> Self::Entry;
     fn key(entry: Self::Entry) -> Self;
@@ -70,9 +74,10 @@ trait Key: Pod + Ord + Send + Sync + Into<u64> {
 }
 
 macro_rules! key {
-    ($key:ty, $entry:ty) => {
+    ($key:ty, $entry:ty, $exponent_bits:literal) => {
         impl Key for $key {
             type Entry = $entry;
+            const EXPONENT_BITS: u32 = $exponent_bits;
 
             fn entry(self, position: usize) -> $entry {
                 <$entry>::from(self) << <$key>::BITS | position as $entry
@@ -88,8 +93,8 @@ macro_rules! key {
         }
     };
 }
-key!(u32, u64);
-key!(u64, u128);
+key!(u32, u64, 9);
+key!(u64, u128, 12);
 
 /// How many keys `select` rejects with one branch.
 const BLOCK: usize = 32;
@@ -119,25 +124,44 @@ fn select<'a, K: Key>(keys: &[K], keep: usize, room: &'a mut [K::Entry]) -> &'a 
 }
 
 /// All entries in order. `room` holds two for each key.
+///
+/// A radix sort takes only as many leading bits as should tell nearly all keys apart. The few runs
+/// that tie on those are then put in order by comparisons.
 fn sort<'a, K: Key>(keys: &[K], room: &'a mut [K::Entry], workers: &dyn Workers) -> &'a [K::Entry] {
     let (mut entries, mut spare) = room.split_at_mut(keys.len());
-    let (first, mut varying) = (keys[0].into(), 0u64);
     for (position, (entry, &key)) in entries.iter_mut().zip(keys).enumerate() {
         *entry = key.entry(position);
-        varying |= key.into() ^ first;
     }
-    let bits = (u64::BITS - varying.leading_zeros()).saturating_sub(varying.trailing_zeros());
-    let passes = bits.div_ceil(if keys.len() < 2048 { 8 } else { 11 });
-    if keys.len() < RADIX_FROM * passes.max(1) as usize {
+    if keys.len() < RADIX_FROM {
         entries.sort_unstable();
         return entries;
     }
+    let varying: u64 = keys.iter().fold(0, |varying, &key| varying | (key.into() ^ keys[0].into()));
+    let top = u64::BITS - varying.leading_zeros();
+    let bits = top.saturating_sub(varying.trailing_zeros());
+    let order = keys.len().ilog2();
+    let passes = bits.min(order + K::EXPONENT_BITS).div_ceil(WIDEST_DIGIT);
+    let width = bits.div_ceil(passes.max(1)).min(WIDEST_DIGIT).min(order + 1);
+    let lowest = top.saturating_sub(passes * width);
     for pass in 0..passes {
-        let width = bits.div_ceil(passes);
-        distribute::<K>(entries, spare, varying.trailing_zeros() + pass * width, width, workers);
+        distribute::<K>(entries, spare, lowest + pass * width, width, workers);
         std::mem::swap(&mut entries, &mut spare);
     }
+    if passes * width < bits {
+        sort_ties(entries, |entry| K::key(entry).into() >> lowest);
+    }
     entries
+}
+
+/// Sorts `entries`, which are already in order of their `prefix`.
+fn sort_ties<E: Copy + Ord>(mut entries: &mut [E], prefix: impl Fn(E) -> u64) {
+    while let Some(at) = entries.windows(2).position(|pair| pair[0] > pair[1]) {
+        let differs = |&entry: &E| prefix(entry) != prefix(entries[at]);
+        let start = entries[..at].iter().rposition(differs).map_or(0, |before| before + 1);
+        let end = entries[at..].iter().position(differs).map_or(entries.len(), |after| at + after);
+        entries[start..end].sort_unstable();
+        entries = &mut entries[end..];
+    }
 }
 
 /// One pass of the radix sort: orders entries stably by `width` bits of the key, from bit `shift`.
@@ -159,7 +183,7 @@ fn distribute<K: Key>(
         // SAFETY: each task has its own row of counts.
         let counts = unsafe { counts.slice(task * buckets, buckets) };
         counts.fill(0);
-        share(task).iter().for_each(|&entry| counts[bucket(entry)] += 1);
+        count(share(task), bucket, counts);
     });
 
     let mut next = 0;
@@ -176,11 +200,26 @@ fn distribute<K: Key>(
     workers.run(tasks, &|task| {
         // SAFETY: each task has its own row of cursors.
         let cursors = unsafe { cursors.slice(task * buckets, buckets) };
-        for &entry in share(task) {
-            let cursor = &mut cursors[bucket(entry)];
-            // SAFETY: the counts reserve each place for one entry of one task.
-            unsafe { to.slice(*cursor as usize, 1)[0] = entry };
-            *cursor += 1;
-        }
+        // SAFETY: the counts reserve each place for one entry of one task.
+        unsafe { scatter(share(task), bucket, cursors, to) };
     });
+}
+
+fn count<E: Copy>(entries: &[E], bucket: impl Fn(E) -> usize, counts: &mut [u32]) {
+    entries.iter().for_each(|&entry| counts[bucket(entry)] += 1);
+}
+
+/// Writes each entry at its bucket's cursor, which then moves on. No one else may use those places.
+unsafe fn scatter<E: Copy>(
+    entries: &[E],
+    bucket: impl Fn(E) -> usize,
+    cursors: &mut [u32],
+    to: Shared<'_, E>,
+) {
+    for &entry in entries {
+        let cursor = &mut cursors[bucket(entry)];
+        let place = std::mem::replace(cursor, *cursor + 1);
+        // SAFETY: the caller's promise.
+        unsafe { to.slice(place as usize, 1)[0] = entry };
+    }
 }

@@ -114,6 +114,14 @@ pub(crate) struct Shared<'a, T> {
 // SAFETY: the only access is through `slice`, whose callers keep to disjoint parts.
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
+impl<T> Clone for Shared<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Shared<'_, T> {}
+
 impl<'a, T> Shared<'a, T> {
     pub(crate) fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), length: slice.len(), borrow: PhantomData }

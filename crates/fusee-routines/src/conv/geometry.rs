@@ -22,6 +22,11 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// The indices in the run at which pixels that start at `first`, `step` apart, lie in `bounds`.
+    pub(super) fn within(self, first: usize, bounds: Range<usize>) -> Range<usize> {
+        steps_within(first as i64, self.step, bounds, 0..self.count)
+    }
+
     /// The pairs of an input and an output pixel.
     pub(super) fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
         (0..self.count).map(move |index| (self.input + index * self.step, self.output + index))
@@ -129,7 +134,6 @@ impl Convolution {
     ) {
         let (axis, channels) = (self.split_axes().0, self.group_channels());
         let width = taps.len() * channels;
-        let adjacent = axis.dilation == 1 && self.groups == 1;
         patches[..pixels.len() * width].fill(T::zero());
         for (line, outputs) in lines(pixels.clone(), axis.output) {
             for (tap_line, wanted) in lines(taps.clone(), axis.taps) {
@@ -137,20 +141,51 @@ impl Convolution {
                     continue;
                 };
                 let input = &input[input_line * axis.input * self.channels + group * channels..];
-                for output in outputs.clone() {
-                    let origin = (output * axis.stride) as i64 - axis.low;
-                    let met = steps_within(origin, axis.dilation, 0..axis.input, wanted.clone());
-                    let patch =
-                        &mut patches[(line * axis.output + output - pixels.start) * width..];
-                    let together = if adjacent { met.len().max(1) } else { 1 };
-                    for tap in met.step_by(together) {
-                        let from = (origin + (tap * axis.dilation) as i64) as usize * self.channels;
-                        let to = (tap_line * axis.taps + tap - taps.start) * channels;
-                        let length = together * channels;
-                        patch[to..to + length].copy_from_slice(&input[from..from + length]);
+                for tap in wanted {
+                    let origin = axis.origin(tap);
+                    let met = steps_within(origin, axis.stride, 0..axis.input, outputs.clone());
+                    if met.is_empty() {
+                        continue;
                     }
+                    let first = ((met.start * axis.stride) as i64 + origin) as usize;
+                    let patch = line * axis.output + met.start - pixels.start;
+                    let column = (tap_line * axis.taps + tap - taps.start) * channels;
+                    let (from, to) =
+                        (&input[first * self.channels..], &mut patches[patch * width + column..]);
+                    copy_block(
+                        met.len(),
+                        channels,
+                        (from, axis.stride * self.channels),
+                        (to, width),
+                    );
                 }
             }
         }
+    }
+}
+
+/// Copies `rows` short rows of `length` between two matrices, each given with its stride.
+#[inline]
+fn copy_block<T: Copy>(rows: usize, length: usize, from: (&[T], usize), to: (&mut [T], usize)) {
+    // Pieces of constant size are single moves, where a row at a time would be a call each.
+    fn copy<T: Copy, const N: usize>(
+        rows: usize,
+        from: (&[T], usize),
+        to: (&mut [T], usize),
+    ) -> usize {
+        for row in 0..rows {
+            to.0[row * to.1..][..N].copy_from_slice(&from.0[row * from.1..][..N]);
+        }
+        N
+    }
+    let mut at = 0;
+    while at < length {
+        let (from, to) = ((&from.0[at..], from.1), (&mut to.0[at..], to.1));
+        at += match length - at {
+            1 | 2 => copy::<T, 1>(rows, from, to),
+            3 => copy::<T, 3>(rows, from, to),
+            4..8 => copy::<T, 4>(rows, from, to),
+            _ => copy::<T, 8>(rows, from, to),
+        };
     }
 }

@@ -9,7 +9,7 @@ use crate::product::{
     BLOCK_DEPTH, Kernels, PackedRight, STRIP_ROWS, Strided, Update, even_block, grid,
 };
 use crate::scratch::Scratch;
-use crate::workers::{Workers, blocks, part, task_count};
+use crate::workers::{Workers, blocks, part};
 
 /// The size of the block of the result that every tap in turn adds to, in the level-2 cache.
 const RESULT_BYTES: usize = 128 << 10;
@@ -46,8 +46,8 @@ pub(super) fn compute<T: Real>(
     let result = Strided::new(result.as_mut_ptr(), conv.groups * columns, 1);
     let kernels = T::kernels(workers);
     let job = Job { conv, kernels, side, source, filter, result, depth, columns };
-    let tasks = task_count(workers, conv.cycles()).div_ceil(conv.groups);
-    let [row_parts, column_parts] = grid(pixels, columns, kernels.panel, tasks);
+    let [row_parts, column_parts] =
+        grid([pixels, columns], kernels.panel, conv.cycles(), conv.groups, workers);
     workers.run(row_parts * conv.groups * column_parts, &|task| {
         let (row_part, rest) = (task % row_parts, task / row_parts);
         let pixels = part(pixels, STRIP_ROWS, row_parts, row_part);

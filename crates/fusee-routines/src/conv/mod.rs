@@ -9,6 +9,7 @@ mod depthwise;
 mod filter;
 mod geometry;
 mod image;
+mod narrow;
 
 use std::ops::Range;
 
@@ -95,6 +96,7 @@ impl Convolution {
         let compute = match (self.kind, depthwise) {
             (ConvolutionKind::FilterGradient, false) => filter::compute,
             (ConvolutionKind::FilterGradient, true) => depthwise::filter,
+            (_, false) if narrow::suits(self) => narrow::compute,
             (_, false) => image::compute,
             (_, true) => depthwise::image,
         };

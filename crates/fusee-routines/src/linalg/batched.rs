@@ -1,8 +1,9 @@
 //! Cholesky factorisations and triangular solves of whole runs of matrices, small ones side by side.
 
-use super::matrix::{Matrix, View};
+use super::matrix::{Matrix, Stack, View};
 use super::small::{BATCHED_ORDER, LANES, Triangles};
 use super::triangular::{self, Triangle};
+use super::vectors::vectorised;
 use crate::number::Scalar;
 use crate::scratch::Scratch;
 use crate::workers::{Workers, blocks};
@@ -35,15 +36,21 @@ pub(super) fn cholesky<T: Scalar>(
         }
         return;
     }
-    for group in blocks(0..infos.len(), LANES) {
-        let member = |lane: usize| (group.start + lane).min(group.end - 1);
-        let mut triangles =
-            Triangles::<T, LANES>::load(|lane| Triangle::lower(source(member(lane))));
-        for ((lane, index), failure) in group.clone().enumerate().zip(triangles.factor()) {
-            triangles.store(lane, factor(index));
-            infos[index] = failure as i32;
-        }
-    }
+    vectorised(
+        LANES * order,
+        #[inline(always)]
+        || {
+            for (group, infos) in infos.chunks_mut(LANES).enumerate() {
+                let (first, count) = (group * LANES, infos.len());
+                let mut triangles = Triangles::<T, LANES>::load(count, |lane| {
+                    Triangle::lower(source(first + lane))
+                });
+                let failures = triangles.factor();
+                triangles.store(&Stack::new(count, |lane| factor(first + lane)));
+                infos.iter_mut().zip(failures).for_each(|(info, failure)| *info = failure as i32);
+            }
+        },
+    );
 }
 
 /// Solves `triangle(i) x = b` for each of the `count` matrices in `b`. With `transposed`, `b` and
@@ -67,12 +74,18 @@ pub(super) fn solve<'a, T: Scalar>(
         return (0..count).for_each(|index| triangular::solve(triangle(index), x(index), workers));
     }
     let mut room = Scratch::new(LANES * order);
-    for group in blocks(0..count, LANES) {
-        let triangles =
-            Triangles::<T, LANES>::load(|lane| triangle((group.start + lane).min(group.end - 1)));
-        for column in 0..width {
-            triangles
-                .solve(group.len(), &mut room, |lane| x(group.start + lane).block(.., column..));
-        }
-    }
+    vectorised(
+        LANES * order,
+        #[inline(always)]
+        || {
+            for group in blocks(0..count, LANES) {
+                let triangles =
+                    Triangles::<T, LANES>::load(group.len(), |lane| triangle(group.start + lane));
+                let sides = Stack::new(group.len(), |lane| x(group.start + lane));
+                for column in 0..width {
+                    triangles.solve(&sides, column, &mut room);
+                }
+            }
+        },
+    );
 }

@@ -174,12 +174,12 @@ where
             solutions.copy_reversed(Owned::copy_of(solutions.view()).matrix().view());
         }
         vectors.multiply(Update::Replace, z.view(), solutions.view(), workers);
-        for index in 0..order {
+        for (index, value) in values.iter().enumerate() {
             let vector = vectors.column(index);
             for (x, &weight) in vector.iter().zip(&parts.weights) {
                 x.set(x.get().scale(if is_left { weight.recip() } else { weight }));
             }
-            normalise(vector, !T::COMPLEX && values[index].im.is_zero());
+            normalise(vector, !T::COMPLEX && value.im.is_zero());
             let mirrored = index > 0 && starts_pair(index - 1);
             for (row, &place) in parts.places.iter().enumerate() {
                 out.set(

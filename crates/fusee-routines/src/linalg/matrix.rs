@@ -210,6 +210,61 @@ impl<'a, T: Scalar> Matrix<'a, T> {
     }
 }
 
+/// Matrices of one shape and layout, of which the same element is read or written together.
+pub(super) struct Stack<'a, T, const N: usize, const WRITABLE: bool> {
+    first: Matrix<'a, T, WRITABLE>,
+    starts: [*mut T; N],
+}
+
+impl<'a, T: Scalar, const N: usize, const WRITABLE: bool> Stack<'a, T, N, WRITABLE> {
+    /// The matrices `member(0..count)`. The last is repeated to make up `N`.
+    #[inline(always)]
+    pub(super) fn new(count: usize, member: impl Fn(usize) -> Matrix<'a, T, WRITABLE>) -> Self {
+        let first = member(0);
+        let form = |matrix: Matrix<'a, T, WRITABLE>| {
+            (matrix.rows, matrix.columns, matrix.at.row_stride, matrix.at.column_stride)
+        };
+        let starts = std::array::from_fn(|index| {
+            let matrix = member(index.min(count - 1));
+            assert!(form(matrix) == form(first));
+            matrix.at.start
+        });
+        Self { first, starts }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.first.rows
+    }
+
+    #[inline(always)]
+    fn offset(&self, row: usize, column: usize) -> usize {
+        assert!(row < self.first.rows && column < self.first.columns);
+        row * self.first.at.row_stride + column * self.first.at.column_stride
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, row: usize, column: usize) -> [T; N] {
+        let offset = self.offset(row, column);
+        let mut values = [T::zero(); N];
+        for (value, start) in values.iter_mut().zip(&self.starts) {
+            // SAFETY: in bounds of the first matrix, and so of each.
+            *value = unsafe { *start.add(offset) };
+        }
+        if T::COMPLEX && self.first.at.conjugate { values.map(T::conjugate) } else { values }
+    }
+}
+
+impl<T: Scalar, const N: usize> Stack<'_, T, N, true> {
+    #[inline(always)]
+    pub(super) fn set(&self, row: usize, column: usize, values: [T; N]) {
+        let offset = self.offset(row, column);
+        for (start, value) in self.starts.iter().zip(values) {
+            // SAFETY: in bounds, and only cells and other views on this thread share the element.
+            unsafe { *start.add(offset) = value };
+        }
+    }
+}
+
 /// A column-major working matrix, at first with arbitrary contents.
 pub(super) struct Owned<T> {
     values: Scratch<T>,

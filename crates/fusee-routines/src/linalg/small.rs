@@ -7,7 +7,7 @@ use std::array;
 
 use num_traits::{Float, Zero};
 
-use super::matrix::Matrix;
+use super::matrix::Stack;
 use super::triangular::Triangle;
 use crate::number::Scalar;
 use crate::scratch::Scratch;
@@ -47,20 +47,18 @@ pub(super) struct Triangles<T, const N: usize> {
 }
 
 impl<T: Scalar, const N: usize> Triangles<T, N> {
-    /// Takes `triangles(lane)`, which must be all of one form.
-    #[inline]
-    pub(super) fn load<'a>(triangles: impl Fn(usize) -> Triangle<'a, T>) -> Self {
-        let Triangle { matrix, lower, unit_diagonal } = triangles(0);
-        let order = matrix.rows();
+    /// Takes `triangle(0..count)`, which must be all of one form. The last fills the other lanes.
+    #[inline(always)]
+    pub(super) fn load<'a>(count: usize, triangle: impl Fn(usize) -> Triangle<'a, T>) -> Self {
+        let Triangle { lower, unit_diagonal, .. } = triangle(0);
+        let matrices = Stack::<T, N, false>::new(count, |lane| triangle(lane).matrix);
+        let order = matrices.rows();
         let mut values = Scratch::<T>::new(N * packed(order));
         let lanes = values.as_chunks_mut::<N>().0;
         let index = |index: usize| if lower { index } else { order - 1 - index };
-        for lane in 0..N {
-            let matrix = triangles(lane).matrix;
-            for row in 0..order {
-                for (column, value) in lanes[packed(row)..packed(row + 1)].iter_mut().enumerate() {
-                    value[lane] = matrix.get(index(row), index(column));
-                }
+        for row in 0..order {
+            for (column, value) in lanes[packed(row)..packed(row + 1)].iter_mut().enumerate() {
+                *value = matrices.get(index(row), index(column));
             }
         }
         Self { values, order, reversed: !lower, unit_diagonal }
@@ -68,6 +66,7 @@ impl<T: Scalar, const N: usize> Triangles<T, N> {
 
     /// Replaces each by its Cholesky factor. Gives 0, or the order of the first minor that is not
     /// positive.
+    #[inline(always)]
     pub(super) fn factor(&mut self) -> [usize; N] {
         let mut failures = [0; N];
         // By columns, so that neighbouring sums are independent and overlap.
@@ -96,30 +95,24 @@ impl<T: Scalar, const N: usize> Triangles<T, N> {
         &self.values.as_chunks().0[packed(row)..packed(row + 1)]
     }
 
-    /// Writes one lane to the lower triangle of `to`.
-    #[inline]
-    pub(super) fn store(&self, lane: usize, to: Matrix<'_, T>) {
+    /// Writes the lower triangles of `to`.
+    #[inline(always)]
+    pub(super) fn store(&self, to: &Stack<'_, T, N, true>) {
         for row in 0..self.order {
-            for (column, value) in self.row(row).iter().enumerate() {
-                to.set(row, column, value[lane]);
+            for (column, &value) in self.row(row).iter().enumerate() {
+                to.set(row, column, value);
             }
         }
     }
 
-    /// Solves one system in each of the first `count` lanes. The first column of `sides(lane)`
-    /// holds its right-hand side, and receives its solution. `room` holds `N` columns.
-    #[inline]
-    pub(super) fn solve<'a>(
-        &self,
-        count: usize,
-        room: &mut [T],
-        sides: impl Fn(usize) -> Matrix<'a, T>,
-    ) {
+    /// Replaces one column of each of `sides` by the solution of its lane's system. `room` holds
+    /// `N` columns.
+    #[inline(always)]
+    pub(super) fn solve(&self, sides: &Stack<'_, T, N, true>, column: usize, room: &mut [T]) {
         let x = &mut room.as_chunks_mut::<N>().0[..self.order];
         let index = |index: usize| if self.reversed { self.order - 1 - index } else { index };
-        for lane in 0..N {
-            let known = sides(lane.min(count - 1));
-            x.iter_mut().enumerate().for_each(|(row, x)| x[lane] = known.get(index(row), 0));
+        for (row, x) in x.iter_mut().enumerate() {
+            *x = sides.get(index(row), column);
         }
         for row in 0..self.order {
             let line = self.row(row);
@@ -130,9 +123,8 @@ impl<T: Scalar, const N: usize> Triangles<T, N> {
                 array::from_fn(|lane| sum[lane].over(line[row][lane]))
             };
         }
-        for lane in 0..count {
-            let solution = sides(lane);
-            x.iter().enumerate().for_each(|(row, x)| solution.set(index(row), 0, x[lane]));
+        for (row, &x) in x.iter().enumerate() {
+            sides.set(index(row), column, x);
         }
     }
 }

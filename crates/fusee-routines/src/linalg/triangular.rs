@@ -1,7 +1,8 @@
 //! Triangular solves and the Cholesky factorisation, by halving until the blocks are small.
 
-use super::matrix::{Matrix, View};
+use super::matrix::{Matrix, Stack, View};
 use super::small::{LANES, ORDER, Triangles};
+use super::vectors::vectorised;
 use crate::number::Scalar;
 use crate::product::Update;
 use crate::scratch::Scratch;
@@ -56,12 +57,19 @@ fn solve_small<T: Scalar, const N: usize>(
     x: Matrix<'_, T>,
     workers: &dyn Workers,
 ) {
-    let triangles = Triangles::<T, N>::load(|_| triangle);
+    let triangles = Triangles::<T, N>::load(1, |_| triangle);
     x.for_column_blocks(N, 6 * x.rows(), workers, &|x| {
         let mut room = Scratch::new(N * x.rows());
-        for columns in blocks(0..x.columns(), N) {
-            triangles.solve(columns.len(), &mut room, |lane| x.block(.., columns.start + lane..));
-        }
+        vectorised(
+            N * x.rows(),
+            #[inline(always)]
+            || {
+                for columns in blocks(0..x.columns(), N) {
+                    let column = |lane| x.block(.., columns.start + lane..=columns.start + lane);
+                    triangles.solve(&Stack::new(columns.len(), column), 0, &mut room);
+                }
+            },
+        );
     });
 }
 
@@ -69,9 +77,9 @@ fn solve_small<T: Scalar, const N: usize>(
 /// the order of the first minor that is not positive.
 pub(super) fn cholesky<T: Scalar>(a: Matrix<'_, T>, workers: &dyn Workers) -> Result<(), usize> {
     if a.rows() <= ORDER {
-        let mut triangle = Triangles::<T, 1>::load(|_| Triangle::lower(a.view()));
+        let mut triangle = Triangles::<T, 1>::load(1, |_| Triangle::lower(a.view()));
         let [failure] = triangle.factor();
-        triangle.store(0, a);
+        triangle.store(&Stack::new(1, |_| a));
         return if failure == 0 { Ok(()) } else { Err(failure) };
     }
     let cut = half(a.rows());

@@ -10,8 +10,9 @@ use crate::number::{Real, Scalar};
 const LONG: usize = 24;
 const LANES: usize = 16;
 
+/// Runs `body`, which must be inlined, as AVX2 code if the `length` of its loops is worth that.
 #[inline(always)]
-fn vectorised<R>(length: usize, body: impl FnOnce() -> R) -> R {
+pub(super) fn vectorised<R>(length: usize, body: impl FnOnce() -> R) -> R {
     #[target_feature(enable = "avx2")]
     fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
         body()

@@ -42,6 +42,7 @@ pub(super) struct Strip<T> {
 }
 
 type Sums<T> = [[T; DOT_COLUMNS]; DOT_ROWS];
+type DotKernel<T> = unsafe fn(&Dots<T>) -> Sums<T>;
 
 /// The dot products of up to [`DOT_ROWS`] contiguous lines with [`DOT_COLUMNS`] others.
 pub(super) struct Dots<T> {
@@ -59,7 +60,7 @@ pub(crate) struct Kernels<T> {
     /// By number of rows, less one.
     pub(super) strip: [unsafe fn(&Strip<T>); STRIP_ROWS],
     /// By number of rows, less one.
-    pub(super) dots: [unsafe fn(&Dots<T>) -> Sums<T>; DOT_ROWS],
+    pub(super) dots: [DotKernel<T>; DOT_ROWS],
     /// `(lines, length, to)`: makes the lines the rows of consecutive dense panels.
     pub(super) copy: unsafe fn(&[*const T], usize, *mut T),
     /// `(lines, length, to, stride)`: makes the lines the columns of a matrix.

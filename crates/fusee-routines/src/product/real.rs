@@ -61,9 +61,9 @@ pub(crate) unsafe fn multiply_real<T: Real>(problem: &Problem<T>, workers: &dyn 
         Method::Dots => (columns.div_ceil(4 * DOT_COLUMNS), 8 * BLOCK_DEPTH),
     };
     let parts = useful_parts(problem.batch * tiles, depth / least_depth, problem.cycles());
-    let tasks = task_count(workers, problem.cycles()).div_ceil(parts);
     let column_unit = if method == Method::Dots { 4 * DOT_COLUMNS } else { kernels.panel };
-    let [row_parts, column_parts] = grid(rows, columns, column_unit, tasks);
+    let [row_parts, column_parts] =
+        grid([rows, columns], column_unit, problem.cycles(), parts, workers);
     let run = |problem: &Problem<T>, tile: usize| {
         let rows = part(rows, STRIP_ROWS, row_parts, tile % row_parts);
         let tile = problem.tile(rows, part(columns, column_unit, column_parts, tile / row_parts));
@@ -88,17 +88,34 @@ fn orient<T: Real>(problem: &Problem<T>) -> Problem<T> {
     if problem.columns < problem.rows.min(8) && suits { transposed } else { problem }
 }
 
-/// The cut of a result into at most `tasks` tiles that leaves the largest the least work.
-pub(crate) fn grid(rows: usize, columns: usize, column_unit: usize, tasks: usize) -> [usize; 2] {
+/// Into how many parts to cut the rows and the columns of `copies` results, which take `cycles`
+/// in all. Small tiles balance the threads, and large ones fetch their operands less often.
+pub(crate) fn grid(
+    [rows, columns]: [usize; 2],
+    column_unit: usize,
+    cycles: usize,
+    copies: usize,
+    workers: &dyn Workers,
+) -> [usize; 2] {
+    let (tasks, threads) = (task_count(workers, cycles), workers.threads());
+    if tasks <= copies {
+        return [1, 1];
+    }
     let (strips, panels) = (rows.div_ceil(STRIP_ROWS), columns.div_ceil(column_unit));
     // Fetching a column costs about as much as multiplying it by this many rows, and vice versa.
     let (column_cost, row_cost) = (16, 8);
-    let cost = |&[row_parts, column_parts]: &[usize; 2]| {
-        let rows = strips.div_ceil(row_parts) * STRIP_ROWS;
-        (rows + column_cost) * (panels.div_ceil(column_parts) * column_unit + row_cost)
+    let time = |&[row_parts, column_parts]: &[usize; 2]| {
+        let rows = strips.div_ceil(row_parts) * STRIP_ROWS + column_cost;
+        let columns = panels.div_ceil(column_parts) * column_unit + row_cost;
+        // Some thread is always late, by an eighth of a tile or so.
+        rows * columns * (8 * (copies * row_parts * column_parts).div_ceil(threads) + 1)
     };
-    let cuts = (1..=tasks.min(strips)).map(|rows| [rows, (tasks / rows).min(panels)]);
-    cuts.min_by_key(cost).unwrap_or([1, 1])
+    let limits =
+        (1..=tasks.div_ceil(threads)).map(|rounds| tasks.min(rounds * threads).div_ceil(copies));
+    let cuts = limits.flat_map(|tiles| {
+        (1..=tiles.min(strips)).map(move |rows| [rows, (tiles / rows).min(panels)])
+    });
+    cuts.min_by_key(time).unwrap_or([1, 1])
 }
 
 /// Multiplies the `depth` range of the left operand by `rhs`, into the columns from `column`.

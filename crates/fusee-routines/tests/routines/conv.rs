@@ -78,6 +78,12 @@ fn check(
             conv.run(buffers[first].bytes(), buffers[second].bytes(), out.bytes_mut(), workers);
         });
         assert_close(&found.values(number), &expected, 0.0, &conv);
+
+        let inexact =
+            Buffer::new(number, &values[first].iter().map(|value| value / 3.1).collect::<Vec<_>>());
+        on_any_threads(found, |out, workers| {
+            conv.run(inexact.bytes(), buffers[second].bytes(), out.bytes_mut(), workers)
+        });
     }
 }
 
@@ -101,6 +107,7 @@ fn random_geometries() {
             [11, 1, 1],
             [3, 1, 2],
             [1, 3, 18],
+            [1, 9, 2],
             [2, 5, 3],
             [1, 25, 9],
             [2, 24, 17],
@@ -125,5 +132,6 @@ fn sizes_that_are_blocked_or_split() {
     check(&mut random, 1, vec![same(1200, 2)], [1, 24, 24]);
     check(&mut random, 1, vec![same(3, 2)], [1, 270, 280]);
     check(&mut random, 1, vec![same(5, 5), same(6, 7)], [1, 20, 9]);
+    check(&mut random, 1, vec![same(30, 9), same(20, 9)], [1, 8, 4]);
     check(&mut random, 1, vec![same(40_000, 5)], [1, 1, 1]);
 }

@@ -13,6 +13,7 @@ fn agrees_with_a_stable_sort() {
             (false, 0x70),
             (false, u32::MAX.into()),
             (true, 0xf << 40 | 3),
+            (true, 3 << 62 | 0xff),
             (true, u64::MAX),
         ] {
             let mut keys: Vec<u64> = (0..rows * length).map(|_| random.bits() & mask).collect();
