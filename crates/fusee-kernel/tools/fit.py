@@ -38,7 +38,8 @@ def lawson(basis: np.ndarray, residual: np.ndarray) -> np.ndarray:
         step = np.linalg.lstsq(basis / norms * root[:, None], residual * root, 1e-15)[0]
         error = np.abs(basis / norms @ step - residual)
         emphasis = emphasis * error / (emphasis * error).max() + 1e-12
-    return np.asarray(step / norms)
+    combination: np.ndarray = step / norms
+    return combination
 
 
 def solve(fit: Fit, dtype: type) -> tuple[list[float], float]:

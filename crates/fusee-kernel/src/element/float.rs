@@ -72,16 +72,21 @@ pub fn total_order(a: Typed) -> Typed {
 /// Rounds the mantissa to nearest even, then sends what the exponent cannot hold to infinity or
 /// zero. A field that is no narrower than the type's own is left alone.
 pub fn reduce_precision(a: Typed, exponent_bits: u32, mantissa_bits: u32) -> Typed {
-    let Some(format) = a.dtype.float_format() else { undefined("reduce_precision", a.dtype) };
-    let (x, mut reduced) = (a.value, a.value);
+    let Some(format) = a.dtype.float_format().filter(|format| format.specials == Specials::Ieee)
+    else {
+        let wide = reduce_precision(Typed::new(DType::F32, a.value), exponent_bits, mantissa_bits);
+        return round(a.dtype, wide.value);
+    };
+    let mut reduced = a;
     if mantissa_bits < format.mantissa_bits {
-        let dropped = x.mantissa_bits() - i64::from(mantissa_bits);
-        reduced = (round_bits(x.bits(), dropped) & (-1 << dropped)).as_float();
+        let dropped = i64::from(format.mantissa_bits - mantissa_bits);
+        let rounded = round_bits(a.bits(), dropped) & (-1 << dropped);
+        reduced = Typed::from_bits(a.dtype, rounded.unless(a.value.is_nan(), a.bits()));
     }
     if exponent_bits < format.exponent_bits {
-        let (bias, size) = ((1 << (exponent_bits - 1)) - 1, reduced.abs());
+        let (bias, size) = ((1 << (exponent_bits - 1)) - 1, reduced.value.abs());
         let size = size.unless(size.ge(two_to(bias + 1)), f64::INFINITY);
-        reduced = size.unless(size.lt(two_to(1 - bias)), 0.0).times_sign(x);
+        reduced = exact(a.dtype, size.unless(size.lt(two_to(1 - bias)), 0.0).times_sign(a.value));
     }
-    if reduced.reg == x.reg { a } else { round(a.dtype, reduced.unless(x.is_nan(), x)) }
+    reduced
 }

@@ -114,14 +114,14 @@ pub fn log(x: Value) -> Value {
     natural(split(x))
 }
 
-/// The binary logarithm, within 1.3 ULPs. It is exact at powers of two.
+/// The binary logarithm, within 1.5 ULPs. It is exact at powers of two.
 pub fn log2(x: Value) -> Value {
     let Split { r, steps } = split(x);
     let ((a, b), (high, low)) = (tail(r), LOG2_E.parts(x));
     steps.fma(unit(x), r.fma(high, (a * b).fma(high, r * low)))
 }
 
-/// `log(1 + x)`, within 1.5 ULPs.
+/// `log(1 + x)`, within 1.6 ULPs.
 pub fn log1p(x: Value) -> Value {
     // The rounded sum only chooses `n`: `r = x / 2^n - (1 - 1 / 2^n)` is formed from `x` itself.
     // Four times the power of two is a normal number for every `n`.

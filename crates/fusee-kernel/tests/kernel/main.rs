@@ -1,0 +1,7 @@
+//! Elementwise operations, run by the lane interpreter.
+
+mod accuracy;
+mod complex;
+mod elements;
+mod harness;
+mod precise;
