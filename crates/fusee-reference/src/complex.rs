@@ -24,6 +24,17 @@ fn times_i(z: Complex64) -> Complex64 {
     Complex64::new(-z.im, z.re)
 }
 
+/// The half-angle form, which is closer than the polar one.
+fn sqrt(z: Complex64) -> Complex64 {
+    if z.im == 0.0 || !z.is_finite() {
+        return z.sqrt();
+    }
+    let greater = (z.norm() / 2.0 + z.re.abs() / 2.0).sqrt();
+    let lesser = z.im.abs() / (2.0 * greater);
+    let (re, im) = if z.re >= 0.0 { (greater, lesser) } else { (lesser, greater) };
+    Complex64::new(re, im.copysign(z.im))
+}
+
 fn tanh(z: Complex64) -> Complex64 {
     // Past this the real part is 1 to the last bit, and the squares below would overflow.
     if z.re.abs() > 300.0 {
@@ -41,8 +52,8 @@ pub(crate) fn unary(op: Unary, z: Complex64) -> Complex64 {
         Unary::Sign => z / z.norm(),
         Unary::Real => z.re.into(),
         Unary::Imag => z.im.into(),
-        Unary::Sqrt => z.sqrt(),
-        Unary::Rsqrt => divide(ONE, z.sqrt()),
+        Unary::Sqrt => sqrt(z),
+        Unary::Rsqrt => divide(ONE, sqrt(z)),
         Unary::Cbrt => Complex64::from_polar(z.norm().cbrt(), z.arg() / 3.0),
         Unary::Exp => z.exp(),
         Unary::Exp2 => (z * LN_2).exp(),
@@ -78,7 +89,7 @@ pub(crate) fn binary(op: Binary, x: Complex64, y: Complex64) -> Complex64 {
         Binary::Max if (x.re, x.im) >= (y.re, y.im) => x,
         Binary::Min if (x.re, x.im) <= (y.re, y.im) => x,
         Binary::Max | Binary::Min => y,
-        Binary::Atan2 => -times_i(divide(y + times_i(x), (x * x + y * y).sqrt()).ln()),
+        Binary::Atan2 => -times_i(divide(y + times_i(x), sqrt(x * x + y * y)).ln()),
         _ => unreachable!("{} is not defined on complex numbers", op.name()),
     }
 }

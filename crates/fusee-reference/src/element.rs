@@ -216,6 +216,10 @@ fn reduce_precision(x: Scalar, exponent_bits: u32, mantissa_bits: u32) -> Scalar
         let wide = reduce_precision(convert(x, DType::F32), exponent_bits, mantissa_bits);
         return convert(wide, x.dtype);
     };
+    // A format with no mantissa has no NaN.
+    if real(x).is_nan() && mantissa_bits == 0 {
+        return Scalar::from_f64(x.dtype, f64::INFINITY);
+    }
     if !real(x).is_finite() {
         return x;
     }

@@ -26,6 +26,9 @@ pub(super) fn make_unique(b: &mut Builder, scatter: &Scatter, args: &[Value]) ->
         let unique = Scatter { unique: true, ..scatter.clone() };
         return b.add_multi(Op::Scatter(Box::new(unique)), args);
     }
+    if scatter.indexing.indexed_dims.is_empty() {
+        return with_one_component(b, scatter, tables, rest[0], &rest[1..]);
+    }
     let (destination, keys, rows) = rows::flatten(b, scatter, tables[0], rest[0], &rest[1..]);
     let Some(merge) = Merge::of(&scatter.combiner) else {
         return in_rounds(b, &destination, tables, keys, &rows);
@@ -42,6 +45,29 @@ pub(super) fn make_unique(b: &mut Builder, scatter: &Scatter, args: &[Value]) ->
 fn one_window_per_batch(indexing: &Indexing, indices: &Type) -> bool {
     let positions = indexing.position_dims(indices.rank());
     positions.iter().all(|dim| indices.shape[*dim] == 1 || indexing.index_batch_dims.contains(dim))
+}
+
+/// Only an index can drop a row, so empty index vectors get a new dimension of the table to address.
+fn with_one_component(
+    b: &mut Builder,
+    scatter: &Scatter,
+    tables: &[Value],
+    indices: Value,
+    updates: &[Value],
+) -> Values {
+    let mut scatter = scatter.clone();
+    let Indexing { collapsed_dims, table_batch_dims, indexed_dims, .. } = &mut scatter.indexing;
+    collapsed_dims.iter_mut().chain(table_batch_dims).for_each(|dim| *dim += 1);
+    collapsed_dims.insert(0, 0);
+    indexed_dims.push(0);
+    let (shape, mut sites) = (b.shape(tables[0]), b.shape(indices));
+    sites[scatter.indexing.index_vector_dim] = 1;
+    let mut args: Values =
+        tables.iter().map(|&table| b.reshape(table, &[&[1], &shape[..]].concat())).collect();
+    args.push(b.full(&sites, Scalar::from_int(DType::I32, 0)));
+    args.extend_from_slice(updates);
+    let results = b.add_multi(Op::Scatter(Box::new(scatter)), &args);
+    results.iter().map(|&result| b.reshape(result, &shape)).collect()
 }
 
 /// How the updates to one element can be made into one.

@@ -1,0 +1,117 @@
+//! Recipes for loops, branches and calls.
+
+use fusee_graph::{Binary, DType, Direction, Literal, Op, Region, Scalar, Type, Value, Values};
+
+use super::{Generator, Scale, indexing};
+
+/// The region that `body` builds from parameters of these types; `None` if that nests too deeply.
+fn region(
+    g: &mut Generator,
+    types: &[Type],
+    body: impl FnOnce(&mut Generator, &[Value]) -> Values,
+) -> Option<Region> {
+    (g.depth < if g.scale == Scale::Large { 1 } else { 3 }).then_some(())?;
+    let outer = (std::mem::take(&mut g.b), std::mem::take(&mut g.pool));
+    let parameters: Values = types.iter().map(|ty| g.b.parameter(ty.clone())).collect();
+    g.pool.extend_from_slice(&parameters);
+    g.depth += 1;
+    let results = body(g, &parameters);
+    g.depth -= 1;
+    g.pool = outer.1;
+    Some(std::mem::replace(&mut g.b, outer.0).finish(&results))
+}
+
+fn some_values(g: &mut Generator, least: usize) -> Values {
+    let mut values: Values = (0..g.random.within(least..=3)).map(|_| g.any()).collect();
+    if let Some(&first) = values.first().filter(|_| g.random.one_in(2)) {
+        values.push(g.operand_like(first));
+    }
+    values
+}
+
+/// Grows the graph, and then gives a successor of each of `olds`: itself, an update of it, another
+/// of them, or something new.
+fn successors(g: &mut Generator, olds: &[Value]) -> Values {
+    let steps = g.random.within(0..=if g.scale == Scale::Large { 2 } else { 4 });
+    g.grow(steps);
+    let mut successor = |&old: &Value| {
+        let new = match g.random.below(8) {
+            0 => old,
+            1 | 2 => indexing::updated(g, old),
+            3 => g.operand_like(old),
+            4 => {
+                olds.iter().copied().rfind(|&x| x != old && g.b.ty(x) == g.b.ty(old)).unwrap_or(old)
+            }
+            _ => {
+                let recent = g.any();
+                let recent = g.fitted(recent, &g.b.shape(old));
+                let recent = g.b.convert(recent, g.b.dtype(old));
+                if g.random.one_in(3) { recent } else { g.b.binary(Binary::Add, old, recent) }
+            }
+        };
+        g.pool.push(new);
+        new
+    };
+    olds.iter().map(&mut successor).collect()
+}
+
+fn small_integer(g: &mut Generator, value: i64) -> Value {
+    let scalar = Scalar::from_int(DType::I32, value.into());
+    match g.random.one_in(2) {
+        true => g.b.scalar(scalar),
+        false => g.given(Literal::from_fn(Type::scalar(DType::I32), |_| scalar)),
+    }
+}
+
+/// A loop that counts, and may also stop on what it computes.
+pub(super) fn repeat(g: &mut Generator) -> Option<Values> {
+    let (start, trips) = (g.random.signed(-1..=1), g.random.pick(&[0, 1, 2, 2, 3, 3, 4, 5]));
+    let step = g.random.pick(&[1, 1, 1, 2]);
+    let mut args = Values::from_elem(small_integer(g, start), 1);
+    args.extend(some_values(g, 1));
+    let carried = args.len();
+    args.extend(some_values(g, 0));
+    args.push(small_integer(g, start + trips * step));
+    let types = g.b.types(&args);
+
+    let body = region(g, &types, |g, state| {
+        let mut next = successors(g, &state[1..carried]);
+        next.insert(0, g.b.binary_int(Binary::Add, state[0], step.into()));
+        next
+    })?;
+    let condition = region(g, &types, |g, state| {
+        let mut goes_on = g.b.compare(Direction::Lt, state[0], state[state.len() - 1]);
+        if g.random.one_in(4) {
+            let flags = g.b.convert(state[1], DType::Bool);
+            let all: Vec<usize> = (0..g.b.ty(flags).rank()).collect();
+            let any = g.reduced(Binary::Or, flags, &all).unwrap_or(goes_on);
+            goes_on = g.b.binary(Binary::And, goes_on, any);
+        }
+        Values::from_elem(goes_on, 1)
+    })?;
+    let mut results = g.add(Op::While([condition, body]), &args)?;
+    results.retain(|_| !g.random.one_in(4));
+    Some(results).filter(|results| !results.is_empty())
+}
+
+pub(super) fn case(g: &mut Generator) -> Option<Values> {
+    let count = g.random.within(1..=3);
+    let index = g.indices(&[], count);
+    let mut args = some_values(g, 1);
+    let (types, kept) = (g.b.types(&args), g.random.within(1..=args.len()));
+    let branch = |_| region(g, &types, |g, args| successors(g, &args[..kept]));
+    let branches = (0..count).map(branch).collect::<Option<_>>()?;
+    args.insert(0, g.b.convert(index, DType::I32));
+    g.add(Op::Case(branches), &args)
+}
+
+pub(super) fn call(g: &mut Generator) -> Option<Values> {
+    let args = some_values(g, 1);
+    let callee = region(g, &g.b.types(&args), successors)?;
+    g.add(Op::Call(callee), &args)
+}
+
+pub(super) fn barrier(g: &mut Generator) -> Option<Values> {
+    let args = some_values(g, 1);
+    g.add(Op::Barrier, &args)
+}

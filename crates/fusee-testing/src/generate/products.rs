@@ -1,0 +1,139 @@
+//! Recipes for products, convolutions, transforms and factorisations.
+
+use fusee_graph::{
+    Conv, DType, Dims, Dot, Fft, FftKind, Linalg, Literal, MatrixOp, Op, Precision, Routine,
+    Scalar, Type, Values, Window, inverse, pick,
+};
+
+use super::combining::window;
+use super::{Generator, data};
+
+/// How many multiplications a product may take, for each element that a tensor may have.
+const WORK_PER_ELEMENT: usize = 40;
+
+fn result_dtype(g: &mut Generator, operands: DType) -> DType {
+    match g.random.one_in(3) {
+        true if operands.is_narrow_float() => DType::F32,
+        true if operands.is_integer() && operands.bits() < 32 => DType::I32,
+        _ => operands,
+    }
+}
+
+pub(super) fn dot(g: &mut Generator) -> Option<Values> {
+    let x = g.any();
+    let ty = g.b.ty(x).clone();
+    let order = g.random.permutation(ty.rank());
+    let summed = g.random.pick(&[0, 1, 1, 1, 1, 1, 2]).min(ty.rank());
+    let shared = (summed + g.random.pick(&[0, 0, 1, 2])).min(ty.rank());
+    let mut extents = pick(&ty.shape, &order[..shared]);
+    extents.extend((0..g.random.pick(&[0, 1, 1, 1, 2])).map(|_| g.extent()));
+    let work = ty.count() * extents[shared..].iter().product::<usize>();
+    (g.fits(&extents) && work <= WORK_PER_ELEMENT * g.most_elements()).then_some(())?;
+
+    let places = g.random.permutation(extents.len());
+    let y = g.operand(&Type::new(ty.dtype, &pick(&extents, &inverse(&places))));
+    let mut dot = Dot {
+        batch: [order[summed..shared].into(), places[summed..shared].into()],
+        contracted: [order[..summed].into(), places[..summed].into()],
+        dtype: result_dtype(g, ty.dtype),
+        precision: Precision::Highest,
+    };
+    let mut args = [x, y];
+    if g.random.one_in(2) {
+        args.reverse();
+        dot.batch.reverse();
+        dot.contracted.reverse();
+    }
+    g.add(Op::Dot(Box::new(dot)), &args)
+}
+
+pub(super) fn convolution(g: &mut Generator) -> Option<Values> {
+    let (dtype, spatial) = (g.dtype(), g.random.pick(&[0, 1, 1, 2, 2, 2, 2, 3]));
+    let (plain, unit_stride) = (g.random.one_in(3), g.random.one_in(2));
+    let mut windows: Vec<Window> = (0..spatial).map(|_| window(g, plain)).collect();
+    windows.iter_mut().filter(|_| unit_stride).for_each(|window| window.stride = 1);
+    let groups = g.random.pick(&[1, 1, 1, 2, 3]);
+    let (feature_groups, batch_groups) = if g.random.one_in(3) { (1, groups) } else { (groups, 1) };
+    let [batch, channels, features] = [(); 3]
+        .map(|()| if g.random.one_in(2) { g.extent().min(40) } else { g.random.within(1..=3) });
+
+    let mut input: Dims = Dims::from_slice(&[batch * batch_groups, channels * feature_groups]);
+    input.extend((0..spatial).map(|_| g.extent()));
+    let mut filter = Dims::from_slice(&[features * groups, channels]);
+    filter.extend(windows.iter().map(|window| window.size));
+    (g.fits(&input) && g.fits(&filter)).then_some(())?;
+    let counts = windows.iter().zip(&input[2..]).map(|(window, &n)| window.count(n));
+    let work = batch * counts.product::<usize>() * filter.iter().product::<usize>();
+    (work <= WORK_PER_ELEMENT * g.most_elements() / 4).then_some(())?;
+
+    let [input_dims, filter_dims, output_dims] = [(); 3].map(|()| match g.random.one_in(2) {
+        true => [0, spatial + 1].into_iter().chain(1..=spatial).collect(),
+        false => g.random.permutation(spatial + 2),
+    });
+    let input = g.operand(&Type::new(dtype, &pick(&input, &inverse(&input_dims))));
+    let mut filter = g.operand(&Type::new(dtype, &pick(&filter, &inverse(&filter_dims))));
+    if g.random.one_in(3) {
+        filter = g.b.reverse(filter, &filter_dims[g.random.pick(&[1, 2, 2])..]);
+    }
+    let conv = Conv {
+        input_dims,
+        filter_dims,
+        output_dims,
+        windows,
+        feature_groups,
+        batch_groups,
+        dtype: result_dtype(g, dtype),
+        precision: Precision::Highest,
+    };
+    g.add(Op::Conv(Box::new(conv)), &[input, filter])
+}
+
+pub(super) fn fft(g: &mut Generator) -> Option<Values> {
+    use FftKind::{Forward, Inverse, RealForward, RealInverse};
+    let (x, first) = g.any_with_dim()?;
+    let kind = g.random.pick(&[Forward, Inverse, RealForward, RealInverse]);
+    let complex = g.b.dtype(x).complex()?;
+    let mut lengths: Dims = g.b.ty(x).shape[first..].into();
+    let work = g.b.ty(x).count() * lengths.iter().sum::<usize>();
+    (work > 0 && work <= WORK_PER_ELEMENT * g.most_elements()).then_some(())?;
+    if kind == RealInverse {
+        let last = lengths.last_mut()?;
+        *last = (2 * (*last - 1) + g.random.below(2)).max(1);
+    }
+    let x = g.b.convert(x, if kind == RealForward { complex.real() } else { complex });
+    let normalised = matches!(kind, Inverse | RealInverse);
+    g.add(Op::Routine(Box::new(Routine::Fft(Fft { kind, lengths, normalised }))), &[x])
+}
+
+/// Well-conditioned matrices: each column has one real entry, at the row that `rows` names, that
+/// outweighs the rest.
+fn dominant(g: &mut Generator, ty: Type, rows: &[usize]) -> Literal {
+    let (m, n) = (rows.len(), ty.shape[ty.rank() - 1]);
+    Literal::from_fn(ty.clone(), |position| {
+        let noise = [(); 2].map(|()| g.random.fraction() / (2 * m.max(n)) as f64);
+        let strong = rows.get(position % n) == Some(&(position / n % m));
+        let parts = if strong { [2.0 + noise[0], 0.0] } else { noise };
+        data::complex(ty.dtype, parts.map(|part| Scalar::from_f64(ty.dtype.real(), part)))
+    })
+}
+
+pub(super) fn linalg(g: &mut Generator) -> Option<Values> {
+    let dtype = Some(g.dtype()).filter(|dtype| dtype.real().is_float() && dtype.bits() >= 16)?;
+    let [left, lower, unit_diagonal] = [(); 3].map(|()| g.random.one_in(2));
+    let op = g.random.pick(&[MatrixOp::Identity, MatrixOp::Transpose, MatrixOp::Adjoint]);
+    let solve = Linalg::TriangularSolve { left, lower, unit_diagonal, op };
+    let kind = g.random.pick(&[Linalg::Cholesky { lower }, solve, solve, Linalg::Lu]);
+    let [m, other] = [(); 2].map(|()| g.random.within(1..=6));
+    let n = if kind == Linalg::Lu { other } else { m };
+    let batch: Dims = (0..g.random.below(3)).map(|_| g.extent()).collect();
+    let each = |rows, columns| Type::new(dtype, &[&batch[..], &[rows, columns]].concat());
+    g.fits(&each(m.max(other), m.max(other)).shape).then_some(())?;
+
+    let rows = if kind == Linalg::Lu { g.random.permutation(m) } else { (0..m).collect() };
+    let a = dominant(g, each(m, n), &rows);
+    let mut args = vec![g.given(a)];
+    if kind == solve {
+        args.push(g.operand(&if left { each(m, other) } else { each(other, m) }));
+    }
+    g.add(Op::Routine(Box::new(Routine::Linalg { kind, column_major: false })), &args)
+}
