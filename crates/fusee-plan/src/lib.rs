@@ -1,12 +1,43 @@
 //! Internal to Fusee, with no stable interface: from a graph to steps over assigned buffers.
+//!
+//! [`optimise`] rewrites a graph into the small core of operations that a [`Target`] runs. Each
+//! region is then fused into kernels, ordered and given memory, and loops that the target can run
+//! whole become one kernel each.
 
 #![forbid(unsafe_code)]
 
+mod assign;
+mod contract;
+mod cost;
 mod expand;
+mod fuse;
+mod loops;
+mod passes;
 mod plan;
+mod print;
+mod products;
+mod resident;
+mod simplify;
+mod split;
+mod subgraph;
 mod target;
 
+use fusee_graph::{Program, Result};
+
+pub use cost::{element_work, work};
+pub use passes::optimise;
 pub use plan::{
     Base, Fused, Inline, Kernel, LibraryCall, Output, POLL, Place, Plan, Resident, Step,
 };
-pub use target::Target;
+pub use products::accumulator;
+pub use target::{Splitting, Target};
+
+/// The plan by which `target` runs `program`.
+pub fn plan(program: &Program, target: &Target) -> Result<Plan> {
+    let graph = optimise(&program.graph, target)?;
+    debug_assert_eq!(graph.verify(), Ok(()));
+    let mut plan = assign::assign(program, &graph, target);
+    plan.work = cost::plan_work(&plan);
+    resident::make_resident(&mut plan, target);
+    Ok(plan)
+}

@@ -96,6 +96,32 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// The places that the step itself names.
+    pub(crate) fn places_mut(&mut self) -> Vec<&mut Place> {
+        match self {
+            Step::Kernel { args, .. } => args.iter_mut().collect(),
+            Step::Library { operands, results, .. } => operands.iter_mut().chain(results).collect(),
+            Step::Copy { from, to } => vec![from, to],
+            Step::While { predicate: place, .. } | Step::Case { index: place, .. } => vec![place],
+            Step::Repeat { .. } => Vec::new(),
+            Step::Custom { operands, results, .. } => {
+                operands.iter_mut().chain(results).map(|(_, place)| place).collect()
+            }
+        }
+    }
+
+    /// The lists of steps that the step holds.
+    pub(crate) fn blocks_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
+            Step::Kernel { calls: block, .. } | Step::Repeat { body: block, .. } => vec![block],
+            Step::While { condition, body, .. } => vec![condition, body],
+            Step::Case { branches, .. } => branches.iter_mut().collect(),
+            Step::Library { .. } | Step::Copy { .. } | Step::Custom { .. } => Vec::new(),
+        }
+    }
+}
+
 /// The number with which a resident kernel calls the host to ask whether it should stop.
 pub const POLL: u32 = u32::MAX;
 

@@ -51,6 +51,11 @@ impl Builder {
         well_typed(self.try_parameter(ty))
     }
 
+    /// Adds a parameter for each of these values of another graph.
+    pub fn parameters_like(&mut self, graph: &Graph, values: &[Value]) -> Values {
+        values.iter().map(|&value| self.parameter(graph.ty(value).clone())).collect()
+    }
+
     /// Applies `op` to `args`, or says why they do not suit it.
     pub fn try_add(&mut self, op: Op, args: &[Value]) -> Result<Values> {
         let has_effects = op.has_effects();

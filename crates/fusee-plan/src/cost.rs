@@ -1,0 +1,99 @@
+//! Estimates of work, counted in simple operations on single elements.
+
+use fusee_graph::{Binary, Elementwise, Graph, Node, Op, Routine, Unary, pick};
+
+use crate::{Kernel, LibraryCall, Plan, Step};
+
+/// The work of one element of an elementwise operation.
+pub fn element_work(op: Elementwise, complex: bool) -> u32 {
+    use Unary::{Abs, Ceil, Floor, Imag, IsFinite, Neg, Not, Real, RoundAway, RoundEven, Sign};
+    let work = match op {
+        Elementwise::Unary(Abs | Ceil | Floor | Imag | IsFinite | Neg | Not | Real | RoundEven) => {
+            1
+        }
+        Elementwise::Unary(Sign | RoundAway) => 3,
+        Elementwise::Unary(Unary::Sqrt | Unary::Rsqrt) | Elementwise::Binary(Binary::Div) => 8,
+        Elementwise::Binary(Binary::Pow | Binary::Atan2 | Binary::Rem) => 40,
+        Elementwise::Unary(_) => 20,
+        _ => 1,
+    };
+    if complex { 4 * work } else { work }
+}
+
+/// The work that a node adds for each element that is computed of it, its operands aside.
+pub(crate) fn node_work(graph: &Graph, node: &Node) -> u32 {
+    match node.op {
+        Op::Elementwise(op) => element_work(op, graph.ty(node.args[0]).dtype.is_complex()),
+        Op::Gather(..) => 3,
+        Op::Pad(_) | Op::Concat(_) => 1,
+        _ => 0,
+    }
+}
+
+/// The work of running a graph that holds no control flow.
+pub fn work(graph: &Graph) -> u64 {
+    let count = |value| graph.ty(value).count() as u64;
+    let of_node = |node: &Node| {
+        let results = node.results().next().map_or(0, count);
+        let each = match &node.op {
+            Op::Reduce(..) | Op::Scan { .. } => return count(node.args[0]),
+            Op::DynamicUpdateSlice => return count(node.args[1]),
+            Op::Scatter(_) => return 4 * count(node.args[node.args.len() - 1]),
+            Op::ReduceWindow(windows, _) => {
+                windows.iter().map(|window| window.size as u64).product()
+            }
+            Op::Dot(dot) => pick(&graph.ty(node.args[0]).shape, &dot.contracted[0])
+                .iter()
+                .product::<usize>() as u64,
+            Op::Conv(conv) => {
+                count(node.args[1])
+                    / graph.ty(node.args[1]).shape[conv.filter_dims[0]].max(1) as u64
+            }
+            _ => node_work(graph, node).into(),
+        };
+        results.saturating_mul(each)
+    };
+    let is_update = |value| matches!(graph.node(value).op, Op::DynamicUpdateSlice | Op::Scatter(_));
+    let stores =
+        graph.results().iter().filter(|&&value| !is_update(value)).map(|&value| count(value));
+    graph.nodes().iter().map(of_node).chain(stores).fold(0, u64::saturating_add)
+}
+
+/// The work of one call of a plan that has no resident kernel yet; `None` if that is not known.
+pub(crate) fn plan_work(plan: &Plan) -> Option<u64> {
+    let of_kernel = |kernel: &Kernel| {
+        if let Kernel::Fused(fused) = kernel { Some(work(&fused.graph)) } else { None }
+    };
+    steps_work(plan, &plan.kernels.iter().map(of_kernel).collect::<Option<Vec<_>>>()?, &plan.steps)
+}
+
+fn steps_work(plan: &Plan, kernels: &[u64], steps: &[Step]) -> Option<u64> {
+    steps.iter().try_fold(0, |sum: u64, step| {
+        Some(sum.saturating_add(match step {
+            Step::Kernel { kernel, .. } => kernels[*kernel],
+            Step::Library { routine, .. } => library_work(&plan.routines[*routine]),
+            Step::Copy { from, .. } => from.bytes as u64 / 4,
+            Step::Repeat { trips, body } => trips.saturating_mul(steps_work(plan, kernels, body)?),
+            Step::Case { branches, .. } => {
+                branches.iter().try_fold(0, |most, branch| {
+                    Some(steps_work(plan, kernels, branch)?.max(most))
+                })?
+            }
+            Step::While { .. } | Step::Custom { .. } => return None,
+        }))
+    })
+}
+
+fn library_work(call: &LibraryCall) -> u64 {
+    let first = &call.operands[0];
+    let (elements, each) = match &call.routine {
+        Routine::MatMul(product) => (call.results[0].count(), product.k),
+        Routine::Convolution(conv) => (
+            conv.output().iter().product(),
+            conv.filter().iter().product::<usize>() / conv.features,
+        ),
+        Routine::Fft(_) | Routine::ArgSort(_) => (first.count(), 64),
+        Routine::Linalg { .. } => (first.count(), 16 * first.shape.last().copied().unwrap_or(1)),
+    };
+    (elements as u64).saturating_mul(each as u64)
+}

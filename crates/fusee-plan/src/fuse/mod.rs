@@ -1,0 +1,184 @@
+//! Groups the operations of one graph into kernels, and orders them.
+//!
+//! First [`anchors`] picks the values that may be stored; every other one is recomputed within
+//! whatever reads it. Then [`merge`] joins anchors that can share one pass over memory, after which
+//! only those that another group reads are stored. Last, [`order`] puts the groups in sequence.
+
+mod anchors;
+mod merge;
+mod order;
+mod units;
+
+use fusee_graph::{Builder, Graph, Location, Op, Region, Value, Values};
+
+use self::units::{Domain, Unit};
+use crate::Target;
+use crate::subgraph::{Effects, copy};
+
+/// One step of a graph, before it has memory.
+pub(crate) enum Task {
+    /// A generated kernel.
+    Fused(Group),
+    /// The node at this position, which is not generated.
+    Opaque(usize),
+}
+
+impl Task {
+    /// The values that the task reads, each as often as it names it.
+    pub fn operands(&self, graph: &Graph) -> Values {
+        match self {
+            Task::Fused(group) => {
+                let tables = group.outputs.iter().filter_map(|output| output.table);
+                group.inputs.iter().map(|input| input.value).chain(tables).collect()
+            }
+            Task::Opaque(node) => graph.nodes()[*node].args.clone(),
+        }
+    }
+}
+
+/// Operations that run as one kernel.
+pub(crate) struct Group {
+    /// Its parameters are the `inputs`, then the tables that outputs update.
+    pub graph: Region,
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub location: Location,
+}
+
+pub(crate) struct Input {
+    pub value: Value,
+    /// Whether each element is read only where the same element of a `dense` output is computed.
+    pub dense: bool,
+}
+
+pub(crate) struct Output {
+    pub value: Value,
+    /// Whether it has one element for each point of the kernel's domain, and is written last.
+    pub dense: bool,
+    /// The tensor that it differs from only where the kernel writes.
+    pub table: Option<Value>,
+}
+
+/// The value whose memory holds `value`.
+pub(crate) fn storage(graph: &Graph, mut value: Value) -> Value {
+    while let Op::Reshape(_) = graph.node(value).op {
+        value = graph.node(value).args[0];
+    }
+    value
+}
+
+/// Whether generated kernels compute `op`.
+fn is_generated(op: &Op) -> bool {
+    !matches!(
+        op,
+        Op::Parameter(..)
+            | Op::Constant(_)
+            | Op::Routine(_)
+            | Op::While(_)
+            | Op::Case(_)
+            | Op::Barrier
+            | Op::CustomCall(_)
+    )
+}
+
+/// The number of leading operands that `op` updates.
+fn table_count(op: &Op, operands: usize) -> usize {
+    match op {
+        Op::DynamicUpdateSlice => 1,
+        Op::Scatter(_) => operands / 2,
+        _ => 0,
+    }
+}
+
+/// The tasks of `graph`, in order. Each pair in `replaces` is a parameter and the result that is to
+/// take over its memory.
+pub(crate) fn fuse(
+    graph: &Graph,
+    replaces: &[(Value, Value)],
+    in_loop: bool,
+    target: &Target,
+) -> Vec<Task> {
+    let anchors = anchors::choose(graph);
+    let (units, unit_of) = units::collect(graph, &anchors);
+    let groups = merge::merge(graph, &units, if in_loop { target.launch_bound } else { 0 });
+    let mut group_of = vec![0; units.len()];
+    for (index, group) in groups.iter().enumerate() {
+        group.members.iter().for_each(|&member| group_of[member] = index);
+    }
+    let home = |value: Value| unit_of[graph.node_index(value)].map(|unit| group_of[unit]);
+
+    let mut escapes = vec![false; graph.value_count()];
+    graph.results().iter().for_each(|&result| escapes[storage(graph, result).index()] = true);
+    for (index, unit) in units.iter().enumerate() {
+        let foreign = unit.reads.iter().filter(|read| home(read.value) != Some(group_of[index]));
+        foreign.for_each(|read| escapes[read.value.index()] = true);
+    }
+
+    let task = |index: usize| match &groups[index] {
+        group if group.domain == Domain::Opaque => Task::Opaque(units[group.members[0]].node),
+        group => {
+            let members = group.members.iter().map(|&member| &units[member]);
+            Task::Fused(extract(
+                graph,
+                members,
+                group.domain,
+                |value| home(value) == Some(index),
+                &escapes,
+            ))
+        }
+    };
+    order::order(graph, &units, &groups, &group_of, replaces, home).into_iter().map(task).collect()
+}
+
+fn extract<'a>(
+    graph: &Graph,
+    members: impl Iterator<Item = &'a Unit>,
+    domain: Domain,
+    is_inside: impl Fn(Value) -> bool,
+    escapes: &[bool],
+) -> Group {
+    let is_dense = |value: Value| domain.streamed() == Some(graph.ty(value).count());
+    let (mut inputs, mut outputs) = (Vec::<Input>::new(), Vec::new());
+    let mut location = Location::default();
+    for unit in members {
+        let node = &graph.nodes()[unit.node];
+        let tables = &node.args[..table_count(&node.op, node.args.len())];
+        for read in unit.reads[tables.len()..].iter().filter(|read| !is_inside(read.value)) {
+            let dense = read.aligned && is_dense(read.value);
+            match inputs.iter_mut().find(|input| input.value == read.value) {
+                Some(known) => known.dense &= dense,
+                None => inputs.push(Input { value: read.value, dense }),
+            }
+        }
+        for (position, value) in node.results().enumerate() {
+            let table = tables.get(position).map(|&table| storage(graph, table));
+            if escapes[value.index()] || table.is_some() {
+                outputs.push(Output { value, dense: table.is_none() && is_dense(value), table });
+            }
+        }
+        location.clone_from(&node.location);
+    }
+
+    let mut b = Builder::new();
+    let read: Values = inputs.iter().map(|input| input.value).collect();
+    let parameters = b.parameters_like(graph, &read);
+    let updated: Values =
+        outputs.iter().filter(|output| output.table.is_some()).map(|output| output.value).collect();
+    let tables = b.parameters_like(graph, &updated);
+    let values: Values = outputs.iter().map(|output| output.value).collect();
+
+    // An update's table is a parameter of its own, even if the same value is read as well.
+    let (mut known, mut twins) = (read, parameters);
+    for first in
+        (0..updated.len()).filter(|&first| graph.node(updated[first]).result(0) == updated[first])
+    {
+        let node = graph.node(updated[first]);
+        let count = node.results().len();
+        let rest = copy(&mut b, graph, &known, &twins, &node.args[count..], Effects::Dropped);
+        b.location.clone_from(&node.location);
+        twins.extend(b.add_multi(node.op.clone(), &[&tables[first..][..count], &rest].concat()));
+        known.extend(node.results());
+    }
+    let results = copy(&mut b, graph, &known, &twins, &values, Effects::Dropped);
+    Group { graph: b.finish(&results), inputs, outputs, location }
+}

@@ -1,0 +1,229 @@
+//! Describes each anchor, and each operation that is not generated: its loops and what it reads.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use fusee_graph::{Graph, Op, Value};
+use rustc_hash::FxHashSet;
+
+use super::{is_generated, storage, table_count};
+
+/// The loops that a unit or a group runs, over the row-major positions of its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Domain {
+    /// Not generated.
+    Opaque,
+    /// A scatter, which shares its loops with nothing.
+    Scatter,
+    /// One point for each of this many elements.
+    Map(usize),
+    /// `rows` rows of `count / rows` points; values have an element for each row, or each point.
+    Rows { rows: usize, count: usize },
+    /// Each of `count` points runs an inner loop like that of the node at this position.
+    Inner { count: usize, node: usize },
+    /// A scan over this many points.
+    Scan(usize),
+}
+
+impl Domain {
+    /// The number of points, if each is visited by one lane only.
+    pub fn streamed(self) -> Option<usize> {
+        match self {
+            Domain::Map(count) | Domain::Rows { count, .. } | Domain::Scan(count) => Some(count),
+            Domain::Opaque | Domain::Scatter | Domain::Inner { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Read {
+    pub value: Value,
+    /// Whether the domain walks the value in row-major order, dwelling equally on each element.
+    pub aligned: bool,
+}
+
+/// An anchor with the expression that it inlines, or an operation that is not generated.
+pub(super) struct Unit {
+    pub node: usize,
+    pub domain: Domain,
+    /// The stored values that it reads, its tables first.
+    pub reads: Vec<Read>,
+    /// The number of operations inlined.
+    pub size: usize,
+    /// The earlier units that it must follow, each with whether the two may share a kernel.
+    pub follows: Vec<(usize, bool)>,
+}
+
+/// The units in an order in which they can run, and the unit of each node that has one.
+pub(super) fn collect(graph: &Graph, anchors: &[bool]) -> (Vec<Unit>, Vec<Option<usize>>) {
+    let mut units = Vec::new();
+    let mut unit_of = vec![None; graph.nodes().len()];
+    let (mut seen, mut last_effect) = (FxHashSet::default(), None);
+    for (index, node) in graph.nodes().iter().enumerate() {
+        let is_task =
+            !is_generated(&node.op) && !matches!(node.op, Op::Parameter(..) | Op::Constant(_));
+        if !anchors[index] && !is_task {
+            continue;
+        }
+        seen.clear();
+        let mut unit = describe(graph, anchors, index, &mut seen);
+        for read in &unit.reads {
+            let source = graph.node(read.value);
+            let in_line = read.aligned && table_count(&source.op, source.args.len()) == 0;
+            unit.follows
+                .extend(unit_of[graph.node_index(read.value)].map(|earlier| (earlier, in_line)));
+        }
+        if node.op.has_effects() {
+            unit.follows.extend(last_effect.replace(units.len()).map(|earlier| (earlier, false)));
+        }
+        unit_of[index] = Some(units.len());
+        units.push(unit);
+    }
+    if read_before_updating(graph, &mut units) {
+        units = sorted(units, &mut unit_of);
+    }
+    (units, unit_of)
+}
+
+fn describe(graph: &Graph, anchors: &[bool], index: usize, seen: &mut FxHashSet<Read>) -> Unit {
+    let node = &graph.nodes()[index];
+    let count = |value: Value| graph.ty(value).count();
+    let domain = match &node.op {
+        op if !is_generated(op) => Domain::Opaque,
+        Op::Scatter(_) => Domain::Scatter,
+        Op::DynamicUpdateSlice => Domain::Map(count(node.args[1])),
+        Op::Scan { .. } => Domain::Scan(count(node.args[0])),
+        Op::Reduce(..) if keeps_order(graph, index, 0) => {
+            Domain::Rows { rows: count(node.result(0)), count: count(node.args[0]) }
+        }
+        Op::Reduce(..) | Op::ReduceWindow(..) | Op::Dot(_) | Op::Conv(_) => {
+            Domain::Inner { count: count(node.result(0)), node: index }
+        }
+        _ => Domain::Map(count(node.result(0))),
+    };
+    let whole = if domain == Domain::Opaque {
+        node.args.len()
+    } else {
+        table_count(&node.op, node.args.len())
+    };
+    let mut reads: Vec<Read> = node.args[..whole]
+        .iter()
+        .map(|&arg| Read { value: storage(graph, arg), aligned: false })
+        .collect();
+
+    let operands = |index: usize, aligned: bool| {
+        let args = graph.nodes()[index].args.iter().enumerate().rev();
+        args.map(move |(position, &value)| Read {
+            value,
+            aligned: aligned && keeps_order(graph, index, position),
+        })
+    };
+    let mut pending: Vec<Read> = operands(index, true).take(node.args.len() - whole).collect();
+    while let Some(read) = pending.pop() {
+        let source = graph.node_index(read.value);
+        if !seen.insert(read) {
+            continue;
+        }
+        if anchors[source] || !is_generated(&graph.nodes()[source].op) {
+            reads.push(read);
+        } else {
+            pending.extend(operands(source, read.aligned));
+        }
+    }
+    Unit { node: index, domain, reads, size: seen.len() + 1, follows: Vec::new() }
+}
+
+/// Whether walking a node in row-major order walks this operand in row-major order too.
+fn keeps_order(graph: &Graph, index: usize, position: usize) -> bool {
+    let node = &graph.nodes()[index];
+    let from = &graph.ty(node.args[position]).shape;
+    let proper = |shape: &[usize], dim: usize| shape[dim] != 1;
+    match &node.op {
+        Op::Elementwise(_) | Op::Reshape(_) => true,
+        Op::Broadcast { shape, dims } => {
+            let kept = (0..dims.len()).filter(|&dim| proper(from, dim)).map(|dim| dims[dim]);
+            kept.zip((0..shape.len()).filter(|&dim| proper(shape, dim)))
+                .all(|(kept, leading)| kept == leading)
+        }
+        Op::Reduce(dims, _) if position < node.args.len() / 2 => (0..from.len())
+            .filter(|&dim| proper(from, dim))
+            .map(|dim| dims.contains(&dim))
+            .is_sorted(),
+        Op::Scan { .. } => position < node.args.len() / 2,
+        Op::DynamicUpdateSlice => position == 1,
+        _ => false,
+    }
+}
+
+/// Makes each update follow the other readers of its table wherever it can, so that it need not
+/// copy the table. Says whether some unit now follows a later one.
+fn read_before_updating(graph: &Graph, units: &mut [Unit]) -> bool {
+    let tables = |unit: &Unit| {
+        let node = &graph.nodes()[unit.node];
+        table_count(&node.op, node.args.len())
+    };
+    let updates: Vec<usize> = (0..units.len()).filter(|&index| tables(&units[index]) > 0).collect();
+    if updates.is_empty() {
+        return false;
+    }
+    let mut readers = vec![Vec::new(); graph.value_count()];
+    for (index, unit) in units.iter().enumerate() {
+        unit.reads[tables(unit)..].iter().for_each(|read| readers[read.value.index()].push(index));
+    }
+    let mut earliest_moved = usize::MAX;
+    for update in updates {
+        for position in 0..tables(&units[update]) {
+            let table = units[update].reads[position].value;
+            for reader in std::mem::take(&mut readers[table.index()]) {
+                // Below `floor`, every unit still follows earlier ones only.
+                let floor = update.min(earliest_moved);
+                if graph.splat(table).is_none() && !may_follow(units, reader, update, floor) {
+                    units[update].follows.push((reader, false));
+                    earliest_moved = if reader > update { floor } else { earliest_moved };
+                }
+            }
+        }
+    }
+    earliest_moved != usize::MAX
+}
+
+/// Whether `unit` is or follows `earlier`, or finding out would take too long.
+fn may_follow(units: &[Unit], unit: usize, earlier: usize, floor: usize) -> bool {
+    const BUDGET: usize = 4096;
+    let (mut pending, mut seen) = (vec![unit], FxHashSet::default());
+    while let Some(next) = pending.pop() {
+        if next == earlier || seen.len() > BUDGET {
+            return true;
+        }
+        if next >= floor && seen.insert(next) {
+            pending.extend(units[next].follows.iter().map(|&(before, _)| before));
+        }
+    }
+    false
+}
+
+/// `units` in the order nearest to the present one in which each follows only earlier ones.
+fn sorted(units: Vec<Unit>, unit_of: &mut [Option<usize>]) -> Vec<Unit> {
+    let mut waiting: Vec<usize> = units.iter().map(|unit| unit.follows.len()).collect();
+    let mut followers = vec![Vec::new(); units.len()];
+    for (index, unit) in units.iter().enumerate() {
+        unit.follows.iter().for_each(|&(before, _)| followers[before].push(index));
+    }
+    let mut ready: BinaryHeap<_> =
+        (0..units.len()).filter(|&index| waiting[index] == 0).map(Reverse).collect();
+    let (mut rank, mut next) = (vec![0; units.len()], 0);
+    while let Some(Reverse(index)) = ready.pop() {
+        (rank[index], next) = (next, next + 1);
+        for &follower in &followers[index] {
+            waiting[follower] -= 1;
+            ready.extend((waiting[follower] == 0).then_some(Reverse(follower)));
+        }
+    }
+    let mut units = units;
+    for (index, unit) in units.iter_mut().enumerate() {
+        unit.follows.iter_mut().for_each(|(before, _)| *before = rank[*before]);
+        unit_of[unit.node] = Some(rank[index]);
+    }
+    units.sort_by_key(|unit| unit_of[unit.node]);
+    units
+}
