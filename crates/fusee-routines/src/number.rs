@@ -49,6 +49,23 @@ pub(crate) fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
     if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
 }
 
+/// Runs `body`, which must be inlined, as AVX2 code if the `length` of its loops is worth that.
+#[inline(always)]
+pub(crate) fn vectorised<R>(length: usize, body: impl FnOnce() -> R) -> R {
+    /// From this length a loop repays the call. Both copies round alike.
+    const LONG: usize = 24;
+    #[target_feature(enable = "avx2")]
+    fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+    if length >= LONG && is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        unsafe { with_avx2(body) }
+    } else {
+        body()
+    }
+}
+
 /// A real or complex floating-point number.
 pub(crate) trait Scalar: Pod + NumAssign + Neg<Output = Self> + Debug + Send + Sync {
     type Real: Real;

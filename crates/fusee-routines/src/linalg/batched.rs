@@ -3,8 +3,7 @@
 use super::matrix::{Matrix, Stack, View};
 use super::small::{BATCHED_ORDER, LANES, Triangles};
 use super::triangular::{self, Triangle};
-use super::vectors::vectorised;
-use crate::number::Scalar;
+use crate::number::{Scalar, vectorised};
 use crate::scratch::Scratch;
 use crate::workers::{Workers, blocks};
 

@@ -2,8 +2,7 @@
 
 use super::matrix::{Matrix, Stack, View};
 use super::small::{LANES, ORDER, Triangles};
-use super::vectors::vectorised;
-use crate::number::Scalar;
+use crate::number::{Scalar, vectorised};
 use crate::product::Update;
 use crate::scratch::Scratch;
 use crate::workers::{Workers, blocks};

@@ -4,26 +4,9 @@ use std::cell::Cell;
 
 use num_traits::{Float, One, Zero};
 
-use crate::number::{Real, Scalar};
+use crate::number::{Real, Scalar, vectorised};
 
-/// From this length a loop is worth a call of its AVX2 copy. Both copies round alike.
-const LONG: usize = 24;
 const LANES: usize = 16;
-
-/// Runs `body`, which must be inlined, as AVX2 code if the `length` of its loops is worth that.
-#[inline(always)]
-pub(super) fn vectorised<R>(length: usize, body: impl FnOnce() -> R) -> R {
-    #[target_feature(enable = "avx2")]
-    fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
-    if length >= LONG && is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2.
-        unsafe { with_avx2(body) }
-    } else {
-        body()
-    }
-}
 
 /// `y -= factor * x`.
 #[inline]

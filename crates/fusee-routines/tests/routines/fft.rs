@@ -27,8 +27,8 @@ fn by_definition(values: &[C], lengths: &[usize], sign: f64) -> Vec<C> {
 #[test]
 fn all_kinds_match_the_definition() {
     let mut random = Random(7);
-    let shapes: [&[usize]; 9] =
-        [&[1], &[2], &[7], &[64], &[101], &[3, 1], &[5, 38], &[4, 3, 5], &[1, 6, 2]];
+    let shapes: [&[usize]; 11] =
+        [&[1], &[2], &[4], &[7], &[200], &[64], &[101], &[3, 1], &[5, 38], &[4, 3, 5], &[1, 6, 2]];
     for lengths in shapes {
         for complex in [Number::C64, Number::C128] {
             let (batch, real, points) = (3, real_of(complex), lengths.iter().product::<usize>());

@@ -1,11 +1,13 @@
 //! Fourier transforms over the trailing axes of a batch.
 
+mod real;
+
 use std::sync::{Arc, OnceLock};
 
 use num_complex::Complex;
-use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{FftDirection, FftNum, FftPlanner};
 
+use self::real::RealPlan;
 use crate::number::{Real, elements, elements_mut};
 use crate::scratch::Scratch;
 use crate::workers::{Shared, Workers, for_runs};
@@ -41,8 +43,8 @@ struct Plans<T: FftNum> {
 
 enum LastAxis<T: FftNum> {
     Complex(Arc<dyn rustfft::Fft<T>>),
-    FromReal(Arc<dyn RealToComplex<T>>),
-    ToReal(Arc<dyn ComplexToReal<T>>),
+    FromReal(RealPlan<T>),
+    ToReal(RealPlan<T>),
 }
 
 /// How many neighbouring columns are gathered at once, so that whole cache lines are used.
@@ -68,7 +70,7 @@ impl Fft {
         }
     }
 
-    fn plan<T: FftNum>(&self) -> Plans<T> {
+    fn plan<T: FftNum + Real>(&self) -> Plans<T> {
         let direction = match self.kind {
             FftKind::Forward | FftKind::RealForward => FftDirection::Forward,
             FftKind::Inverse | FftKind::RealInverse => FftDirection::Inverse,
@@ -77,9 +79,9 @@ impl Fft {
         let (others, last) = (&self.lengths[..self.lengths.len() - 1], self.last_length());
         let last = match self.kind {
             FftKind::RealForward => {
-                LastAxis::FromReal(RealFftPlanner::new().plan_fft_forward(last))
+                LastAxis::FromReal(RealPlan::new(&mut planner, last, direction))
             }
-            FftKind::RealInverse => LastAxis::ToReal(RealFftPlanner::new().plan_fft_inverse(last)),
+            FftKind::RealInverse => LastAxis::ToReal(RealPlan::new(&mut planner, last, direction)),
             _ => LastAxis::Complex(planner.plan_fft(last, direction)),
         };
         Plans { last, others: others.iter().map(|&n| planner.plan_fft(n, direction)).collect() }
@@ -110,13 +112,8 @@ impl Fft {
             }
             LastAxis::FromReal(plan) => {
                 let (input, output) = (elements::<T>(input), elements_mut(output));
-                let room = half + plan.get_scratch_len();
-                each_row(input, length, output, half, room, workers, |from, to, scratch| {
-                    let (copy, scratch) = scratch.split_at_mut(half);
-                    let copy = &mut bytemuck::cast_slice_mut(copy)[..length];
-                    copy.copy_from_slice(from);
-                    plan.process_with_scratch(copy, to, scratch)
-                        .expect("the lengths are the plan's");
+                each_row(input, length, output, half, plan.room(), workers, |from, to, room| {
+                    plan.forward(from, to, room)
                 });
                 transform_columns(&plans.others, output, half, workers);
             }
@@ -127,17 +124,8 @@ impl Fft {
                     transform_columns(&plans.others, copy, half, workers);
                 }
                 let (input, output) = (copy.as_deref().unwrap_or(input), elements_mut(output));
-                let room = half + plan.get_scratch_len();
-                each_row(input, half, output, length, room, workers, |from, to, scratch| {
-                    let (copy, scratch) = scratch.split_at_mut(half);
-                    copy.copy_from_slice(from);
-                    // A real signal has no imaginary part at the zero and Nyquist frequencies.
-                    copy[0].im = T::zero();
-                    if length.is_multiple_of(2) {
-                        copy[half - 1].im = T::zero();
-                    }
-                    plan.process_with_scratch(copy, to, scratch)
-                        .expect("the lengths are the plan's");
+                each_row(input, half, output, length, plan.room(), workers, |from, to, room| {
+                    plan.inverse(from, to, room)
                 });
             }
         }
