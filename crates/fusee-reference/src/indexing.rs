@@ -82,6 +82,10 @@ pub(crate) fn scatter(scatter: &Scatter, args: &[Literal]) -> Result<Vec<Literal
         for within in indices(&window) {
             place(&mut index, &dims.window_dims, &within);
             let cell = position(shape, &offset(origin.clone(), &windowed, &within));
+            // A broken promise is a race on some devices. Losing the earlier update makes it show.
+            if scatter.unique {
+                cells[cell] = combiner.start(tables, cell);
+            }
             combiner.add(&mut cells[cell], updates, position(blocks, &index))?;
         }
     }

@@ -7,6 +7,8 @@ mod fft;
 mod linalg;
 mod scatter;
 mod sort;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use fusee_graph::{

@@ -1,0 +1,78 @@
+//! Random programs give the reference's results, in every way that they can be run.
+//!
+//! `FUSEE_TEST_SEEDS=1000..5000` runs those seeds instead of the usual few. A failure names its
+//! seed, and shows the smallest program found that still fails.
+
+mod stepper;
+
+use std::ops::Range;
+
+use fusee_plan::{Splitting, Target};
+use fusee_testing::{Case, Runner, Scale};
+
+/// The seeds that run by default.
+const SEEDS: Range<u64> = 0..100;
+/// A run stops once this many seeds have failed.
+const MOST_FAILURES: usize = 8;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("FUSEE_TEST_SEEDS") else { return SEEDS };
+    let range = text.split_once("..").and_then(|(a, b)| Some(a.parse().ok()?..b.parse().ok()?));
+    range.expect("FUSEE_TEST_SEEDS has the form 1000..5000")
+}
+
+fn scale(seed: u64) -> Scale {
+    match seed % 50 {
+        49 => Scale::Large,
+        rest if rest % 5 == 3 => Scale::Medium,
+        _ => Scale::Small,
+    }
+}
+
+/// `target` as it is for even seeds. For odd ones its thresholds are so low that small programs
+/// take the paths of large ones.
+fn varied(target: &Target, seed: u64) -> Target {
+    if seed.is_multiple_of(2) || scale(seed) == Scale::Large {
+        return target.clone();
+    }
+    let eager = Splitting { enough: 64, small: 8, length: 3, elements: 1 };
+    Target {
+        rows: eager,
+        columns: eager,
+        generated_product: 16,
+        unrolled_linalg: 2,
+        resident_work: 64,
+        ..target.clone()
+    }
+}
+
+/// Holds `run`, which is also told the seed, to the reference on every seed.
+fn check(run: impl Fn(&Case, u64) -> Result<Vec<fusee_graph::Literal>, String>) {
+    let failure = |seed| {
+        // A crash cannot be caught, but with `--nocapture` this shows where it was.
+        println!("seed {seed}");
+        let case = Case::generate(seed, scale(seed));
+        let runner: &Runner = &|case| run(case, seed);
+        case.verify(&case.expected(), runner).err().map(|report| format!("SEED {seed}: {report}"))
+    };
+    let failures: Vec<String> = seeds().filter_map(failure).take(MOST_FAILURES).collect();
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+#[test]
+fn most_elements_of_most_results_are_really_checked() {
+    let results = SEEDS.flat_map(|seed| Case::generate(seed, Scale::Small).expected());
+    let shares: Vec<f64> = results.filter_map(|result| result.share_known()).collect();
+    let mean = shares.iter().sum::<f64>() / shares.len() as f64;
+    assert!(mean > 0.85, "only {mean} of the elements have a bound");
+}
+
+#[test]
+fn plans_for_cpus() {
+    check(|case, seed| stepper::by_graphs(case, &varied(&Target::CPU, seed)));
+}
+
+#[test]
+fn plans_for_gpus() {
+    check(|case, seed| stepper::by_graphs(case, &varied(&Target::GPU, seed)));
+}
