@@ -1,1 +1,45 @@
 //! Internal to Fusee: machine code for CPUs.
+
+mod allocate;
+mod code;
+#[cfg(all(test, target_arch = "x86_64", unix))]
+mod tests;
+mod x86;
+
+use fusee_kernel::lane::{Function, Machine};
+
+/// An instruction set that code can be made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Isa {
+    /// x86-64 with AVX2, FMA, F16C and BMI2: 8 lanes.
+    Avx2,
+    /// Also AVX-512 F, VL, BW and DQ: 16 lanes.
+    Avx512,
+}
+
+impl Isa {
+    /// What the lane IR may assume of this instruction set.
+    pub fn machine(self) -> Machine {
+        let width = match self {
+            Isa::Avx2 => 8,
+            Isa::Avx512 => 16,
+        };
+        Machine { width, estimates: false, bfloat: false }
+    }
+}
+
+/// What generated code calls for a `Stmt::Call`. A caller may put its own data after it.
+#[repr(C)]
+pub struct Host {
+    /// Receives this structure and the call's number. An answer other than zero ends the function.
+    pub call: unsafe extern "sysv64" fn(*const Host, u32) -> u32,
+}
+
+/// The type of assembled code: it takes the arguments, the task's number and the host.
+pub type Entry = unsafe extern "sysv64" fn(args: *const u64, task: u64, host: *const Host);
+
+/// Position-independent code for `function`, to be loaded at a multiple of 64 bytes and called
+/// there as an [`Entry`].
+pub fn assemble(function: &Function, isa: Isa) -> Vec<u8> {
+    x86::assemble(function, isa)
+}
