@@ -23,8 +23,8 @@ use crate::float_mode::StandardFloatMode;
 const SPIN: Duration = Duration::from_micros(150);
 /// How often a caller that has stopped spinning looks whether the last tasks have ended.
 const POLL: Duration = Duration::from_micros(30);
-/// Kernels keep their tiles on the stack, so workers get as much as a main thread.
-const STACK_BYTES: usize = 8 << 20;
+/// Lowering a kernel recurses, and running one keeps its tiles on the stack. Untouched pages are free.
+const STACK_BYTES: usize = 64 << 20;
 
 type Task<'a> = dyn Fn(usize) + Sync + 'a;
 

@@ -9,7 +9,7 @@ use super::Failure;
 use super::matrix::{Matrix, Owned, View};
 use super::reductions::{basis, hessenberg};
 use super::schur::{eigenvalue, iterate, rotate};
-use super::spectral::unit_scale;
+use super::spectral::scale_to_unit;
 use super::vectors::{divide, first_greatest, norm, safe_minimum, subtract_multiple};
 use crate::number::{Real, Scalar};
 use crate::product::Update;
@@ -37,11 +37,8 @@ impl<T: Scalar> Decomposition<T> {
     ) -> Result<Self, Failure> {
         let order = a.rows();
         let mut t = Owned::copy_of(a);
+        let scale = scale_to_unit(&mut t)?;
         let h = t.matrix();
-        let scale = unit_scale((0..order).flat_map(|column| h.column(column)).map(|x| x.get()))?;
-        let least = T::Real::min_positive_value();
-        let scale = T::Real::of(scale).max(least).min(least.recip());
-        h.fill(|row, column| h.get(row, column).times(scale));
 
         let (mut places, mut weights) =
             ((0..order).collect::<Vec<_>>(), vec![T::Real::one(); order]);

@@ -283,6 +283,10 @@ impl<T: Scalar> Owned<T> {
         copy
     }
 
+    pub(super) fn values(&mut self) -> &mut [T] {
+        &mut self.values
+    }
+
     pub(super) fn matrix(&mut self) -> Matrix<'_, T> {
         Matrix::new(&mut self.values, self.columns, self.rows).transposed()
     }

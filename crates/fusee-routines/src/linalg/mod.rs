@@ -285,7 +285,7 @@ impl Linalg {
             }
             Factorisation::Eigh { lower } => {
                 let a = if lower { a } else { a.adjoint() };
-                report(third, spectral::eigh(a, like_a(first), elements_mut(second)));
+                report(third, spectral::eigh(a, like_a(first), elements_mut(second), workers));
             }
             Factorisation::Svd(wanted @ SingularVectors::None) => {
                 report(second, spectral::svd(a, wanted, elements_mut(first), [&mut [], &mut []]));

@@ -1,9 +1,6 @@
-//! Hermitian eigenvalues and singular values, through `faer`.
-//!
-//! Both are computed in double precision whatever the input's. That halves the code built from
-//! `faer`'s generics, and single-precision results come out correct to their last digits.
+//! Hermitian eigenvalues and singular values, whose iterations are `faer`'s.
 
-use faer::diag::DiagMut;
+use faer::diag::{DiagMut, DiagRef};
 use faer::dyn_stack::{MemStack, StackReq};
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::svd::{self, ComputeSvdVectors};
@@ -12,85 +9,28 @@ use faer::{MatMut, MatRef, Par};
 use num_complex::Complex;
 use num_traits::Float;
 
-use super::matrix::{Matrix, View};
-use super::{Failure, SingularVectors};
+use super::matrix::{Matrix, Owned, View};
+use super::{Failure, SingularVectors, householder, reductions};
 use crate::number::{Real, Scalar};
 use crate::scratch::Scratch;
+use crate::workers::Workers;
 
-/// `f64` or its complex twin.
-trait Wide: Scalar<Real = f64> + ComplexField {}
-impl Wide for f64 {}
-impl Wide for Complex<f64> {}
-
-/// The power of two that brings the largest of `values` near 1, so that squares neither overflow
-/// nor vanish. Iterations need not end on values that are not finite, so those are refused.
-pub(super) fn unit_scale<T: Scalar>(values: impl Iterator<Item = T>) -> Result<f64, Failure> {
-    let mut largest = 0f64;
-    for part in values.flat_map(|value| [value.re().widen(), value.im().widen()]) {
+/// Multiplies `a` by the power of two that brings its largest element near 1, so that squares
+/// neither overflow nor vanish, and gives that factor. Iterations need not end on values that are
+/// not finite, so those are refused.
+pub(super) fn scale_to_unit<T: Scalar>(a: &mut Owned<T>) -> Result<T::Real, Failure> {
+    let mut largest = T::Real::of(0.0);
+    for part in a.values().iter().flat_map(|value| [value.re(), value.im()]) {
         if !part.is_finite() {
             return Err(Failure);
         }
         largest = largest.max(part.abs());
     }
-    let exponent = if largest == 0.0 { 0 } else { i32::from(largest.integer_decode().1) + 52 };
-    Ok(2f64.powi(-exponent.clamp(-1022, 1022)))
-}
-
-/// A column-major matrix in double precision.
-struct Copy64<W> {
-    values: Scratch<W>,
-    rows: usize,
-    columns: usize,
-}
-
-impl<W: Wide> Copy64<W> {
-    fn new(rows: usize, columns: usize) -> Self {
-        let mut values = Scratch::new(rows * columns);
-        values.fill(W::real(0.0));
-        Self { values, rows, columns }
-    }
-
-    /// The matrix of `element(row, column)`, and the factor by which it was scaled.
-    fn scaled<T: Scalar>(
-        rows: usize,
-        columns: usize,
-        element: impl Fn(usize, usize) -> T,
-    ) -> Result<(Self, f64), Failure> {
-        let mut copy = Self::new(rows, columns);
-        Matrix::new(&mut copy.values, columns, rows).fill(|column, row| {
-            let value = element(row, column);
-            W::from_parts(value.re().widen(), value.im().widen())
-        });
-        let scale = unit_scale(copy.values.iter().copied())?;
-        copy.values.iter_mut().for_each(|value| *value = value.times(scale));
-        Ok((copy, scale))
-    }
-
-    fn as_ref(&self) -> MatRef<'_, W> {
-        MatRef::from_column_major_slice(&self.values, self.rows, self.columns)
-    }
-
-    fn as_mut(&mut self) -> MatMut<'_, W> {
-        MatMut::from_column_major_slice_mut(&mut self.values, self.rows, self.columns)
-    }
-
-    fn view(&self) -> View<'_, W> {
-        View::of(&self.values, self.columns, self.rows).transposed()
-    }
-
-    fn unscale_into<R: Real>(&self, scale: f64, values: &mut [R]) {
-        values
-            .iter_mut()
-            .zip(self.values.iter())
-            .for_each(|(to, from)| *to = R::of(from.re() / scale));
-    }
-}
-
-fn narrow<T: Scalar, W: Wide>(from: View<'_, W>, to: Matrix<'_, T>) {
-    to.fill(|row, column| {
-        let value = from.get(row, column);
-        T::from_parts(Real::of(value.re()), Real::of(value.im()))
-    });
+    let least = T::Real::min_positive_value();
+    let exponent = i32::from(largest.max(least).min(least.recip()).widen().integer_decode().1) + 52;
+    let scale = T::Real::of(0.5f64.powi(exponent));
+    a.values().iter_mut().for_each(|value| *value = value.times(scale));
+    Ok(scale)
 }
 
 fn with_stack<R>(request: StackReq, body: impl FnOnce(&mut MemStack) -> R) -> R {
@@ -105,39 +45,55 @@ pub(super) fn eigh<T: Scalar>(
     a: View<'_, T>,
     vectors: Matrix<'_, T>,
     values: &mut [T::Real],
-) -> Result<(), Failure> {
-    if T::COMPLEX {
-        eigh_as::<T, Complex<f64>>(a, vectors, values)
-    } else {
-        eigh_as::<T, f64>(a, vectors, values)
-    }
-}
-
-fn eigh_as<T: Scalar, W: Wide>(
-    a: View<'_, T>,
-    vectors: Matrix<'_, T>,
-    values: &mut [T::Real],
+    workers: &dyn Workers,
 ) -> Result<(), Failure> {
     let order = a.rows();
-    let (a, scale) = Copy64::<W>::scaled(order, order, |row, column| match row.cmp(&column) {
+    let mut room = Owned::new(order, order);
+    room.matrix().fill(|row, column| match row.cmp(&column) {
         std::cmp::Ordering::Less => T::zero(),
         std::cmp::Ordering::Equal => T::real(a.get(row, row).re()),
         std::cmp::Ordering::Greater => a.get(row, column),
-    })?;
-    let (mut s, mut u) = (Copy64::<W>::new(order, 1), Copy64::<W>::new(order, order));
-    let request = evd::self_adjoint_evd_scratch::<W>(
+    });
+    let scale = scale_to_unit(&mut room)?;
+    let (packed, mut tau) = (room.matrix(), Scratch::new(order - 1));
+    reductions::reduce_lower(packed, &mut tau);
+
+    // The tridiagonal problem is real and takes double precision, so `faer`'s solver is built once.
+    let mut lines = Scratch::<f64>::new(3 * order);
+    let (band, found) = lines.split_at_mut(2 * order);
+    let (diagonal, beside) = band.split_at_mut(order);
+    for index in 0..order {
+        diagonal[index] = packed.get(index, index).re().widen();
+        beside[index] =
+            if index + 1 < order { packed.get(index + 1, index).re().widen() } else { 0.0 };
+    }
+    let mut basis = Owned::<f64>::new(order, order);
+    let request = evd::self_adjoint_evd_scratch::<f64>(
         order,
         ComputeEigenvectors::Yes,
         Par::Seq,
         Default::default(),
     );
     with_stack(request, |stack| {
-        let s = DiagMut::from_slice_mut(&mut s.values);
-        evd::self_adjoint_evd(a.as_ref(), s, Some(u.as_mut()), Par::Seq, stack, Default::default())
+        let (diagonal, beside) = (DiagRef::from_slice(diagonal), DiagRef::from_slice(beside));
+        let basis = MatMut::from_column_major_slice_mut(basis.values(), order, order);
+        evd::tridiagonal_self_adjoint_evd(
+            diagonal,
+            beside,
+            DiagMut::from_slice_mut(found),
+            Some(basis),
+            Par::Seq,
+            stack,
+            Default::default(),
+        )
     })
     .map_err(|_| Failure)?;
-    s.unscale_into(scale, values);
-    narrow(u.view(), vectors);
+    values.iter_mut().zip(found).for_each(|(value, found)| *value = T::Real::of(*found) / scale);
+
+    let (mut result, basis) = (Owned::<T>::new(order, order), basis.values());
+    result.values().iter_mut().zip(basis).for_each(|(to, from)| *to = T::real(Real::of(*from)));
+    householder::apply(packed.block(1.., ..), &tau, false, result.matrix().block(1.., ..), workers);
+    vectors.copy_from(result.matrix().view());
     Ok(())
 }
 
@@ -148,11 +104,23 @@ pub(super) fn svd<T: Scalar>(
     values: &mut [T::Real],
     vectors: [&mut [T]; 2],
 ) -> Result<(), Failure> {
-    let decompose = if T::COMPLEX { svd_as::<T, Complex<f64>> } else { svd_as::<T, f64> };
+    // Each type in use is a large copy of `faer`'s generics, so the two complex ones share.
+    let decompose = match (T::COMPLEX, size_of::<T>()) {
+        (false, 4) => svd_as::<T, f32>,
+        (false, _) => svd_as::<T, f64>,
+        (true, _) => svd_as::<T, Complex<f64>>,
+    };
     decompose(a, wanted, values, vectors)
 }
 
-fn svd_as<T: Scalar, W: Wide>(
+fn convert<T: Scalar, U: Scalar>(from: View<'_, T>, to: Matrix<'_, U>) {
+    to.fill(|row, column| {
+        let value = from.get(row, column);
+        U::from_parts(Real::of(value.re().widen()), Real::of(value.im().widen()))
+    });
+}
+
+fn svd_as<T: Scalar, W: Scalar + ComplexField>(
     a: View<'_, T>,
     wanted: SingularVectors,
     values: &mut [T::Real],
@@ -164,20 +132,38 @@ fn svd_as<T: Scalar, W: Wide>(
         SingularVectors::Thin => (ComputeSvdVectors::Thin, count, count),
         SingularVectors::Full => (ComputeSvdVectors::Full, rows, columns),
     };
-    let (a, scale) = Copy64::<W>::scaled(rows, columns, |row, column| a.get(row, column))?;
-    let (mut s, mut u, mut v) =
-        (Copy64::<W>::new(count, 1), Copy64::new(rows, left), Copy64::new(columns, right));
+    let shapes = [(rows, columns), (count, 1), (rows, left), (columns, right)];
+    let [mut copy, mut s, mut u, mut v] =
+        shapes.map(|(rows, columns)| Owned::<W>::new(rows, columns));
+    // For a full basis of a long matrix, `faer` reads parts of its result that it never wrote.
+    u.values().fill(W::zero());
+    v.values().fill(W::zero());
+    convert(a, copy.matrix());
+    let scale = scale_to_unit(&mut copy)?;
     with_stack(
         svd::svd_scratch::<W>(rows, columns, mode, mode, Par::Seq, Default::default()),
         |stack| {
-            let s = DiagMut::from_slice_mut(&mut s.values);
-            let (u, v) = ((left > 0).then(|| u.as_mut()), (right > 0).then(|| v.as_mut()));
-            svd::svd(a.as_ref(), s, u, v, Par::Seq, stack, Default::default())
+            let a = MatRef::from_column_major_slice(copy.values(), rows, columns);
+            let u = (left > 0).then(|| MatMut::from_column_major_slice_mut(u.values(), rows, left));
+            let v = (right > 0)
+                .then(|| MatMut::from_column_major_slice_mut(v.values(), columns, right));
+            svd::svd(
+                a,
+                DiagMut::from_slice_mut(s.values()),
+                u,
+                v,
+                Par::Seq,
+                stack,
+                Default::default(),
+            )
         },
     )
     .map_err(|_| Failure)?;
-    s.unscale_into(scale, values);
-    narrow(u.view(), Matrix::new(u_out, rows, left));
-    narrow(v.view().adjoint(), Matrix::new(vh_out, right, columns));
+    values
+        .iter_mut()
+        .zip(s.values())
+        .for_each(|(to, from)| *to = Real::of((from.re() / scale).widen()));
+    convert(u.matrix().view(), Matrix::new(u_out, rows, left));
+    convert(v.matrix().adjoint(), Matrix::new(vh_out, right, columns));
     Ok(())
 }
