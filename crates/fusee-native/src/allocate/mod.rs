@@ -5,6 +5,8 @@
 //! once, right after its definition, and a constant's home is the constant pool. So no store of a
 //! value lands in a loop that does not define it.
 
+#[cfg(test)]
+mod check;
 mod control;
 mod frame;
 mod liveness;
@@ -145,7 +147,10 @@ pub fn allocate<Op: Operation>(code: &mut Code<Op>, files: Files) -> Allocation 
     let (slots, frame) = allocator.assign_slots();
     let Allocator { steps, states, labels, used, .. } = allocator;
     let stored = states.iter().map(|state| state.stored).collect();
-    Allocation { steps, stored, slots, frame, labels, used }
+    let allocation = Allocation { steps, stored, slots, frame, labels, used };
+    #[cfg(test)]
+    check::check(code, &allocation);
+    allocation
 }
 
 impl<Op: Operation> Allocator<'_, Op> {

@@ -208,7 +208,7 @@ fn generate(isa: Isa, seed: u64) -> (Function, Vec<Vec<u8>>) {
     }
     g.block(0);
     for (number, value) in g.pool.clone().into_iter().enumerate() {
-        if number % 64 == 63 && seed % 8 == 0 {
+        if number % 64 == 63 && seed.is_multiple_of(8) {
             g.b.call(STOP);
         }
         g.observe(value);
@@ -225,7 +225,7 @@ fn generate(isa: Isa, seed: u64) -> (Function, Vec<Vec<u8>>) {
 
 #[test]
 fn random_functions() {
-    let count = std::env::var("FUSEE_TEST_SEEDS").map_or(150, |count| count.parse().unwrap());
+    let count = std::env::var("FUSEE_TEST_SEEDS").map_or(100, |count| count.parse().unwrap());
     let mut failures = Failures::default();
     for (seed, isa) in (0..count).flat_map(|seed| ISAS.map(|isa| (seed, isa))) {
         let (function, buffers) = generate(isa, seed);

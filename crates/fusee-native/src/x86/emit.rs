@@ -55,7 +55,8 @@ impl Emitter<'_> {
         saved.iter().for_each(|&register| self.push_or_pop(0x50, register));
         // With no frame, a call finds the stack aligned only after an odd number of pushes.
         let calls = |node: &Node<Op>| matches!(node, Node::Inst(i) if i.op.row.form == Form::Call);
-        let framed = frame > 0 || saved.len() % 2 == 0 && self.code.nodes.iter().any(calls);
+        let framed =
+            frame > 0 || saved.len().is_multiple_of(2) && self.code.nodes.iter().any(calls);
         if framed {
             self.enter(frame);
         }

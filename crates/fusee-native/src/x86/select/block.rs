@@ -30,7 +30,7 @@ impl Block {
         // What lies between two lanes that take part belongs to the same buffer, so it can be read.
         let fits = if loads && mask.is_none() { step >= shape.parts } else { step == shape.parts };
         let maskable = mask.is_none() || shape.size >= 4 || evex;
-        (bytes % shape.size == 0 && step <= 4 && fits && maskable).then_some(Block {
+        (bytes.is_multiple_of(shape.size) && step <= 4 && fits && maskable).then_some(Block {
             shape,
             step,
             reversed: access.stride < 0,

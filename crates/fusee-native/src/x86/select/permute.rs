@@ -47,7 +47,7 @@ impl Selector<'_> {
         let (kind, a) = (self.kind(a), self.parts(a));
         let word = lane * kind.bits() as usize / 32;
         let mut value = self.quarter(a[word / self.width], word % self.width / 4);
-        if word % 4 != 0 {
+        if !word.is_multiple_of(4) {
             let control = if kind.bits() == 64 { 0xEE } else { word as i32 % 4 };
             value = self.put(op(&VPSHUFD, Length::Xmm).second(value).immediate(control));
         }
