@@ -7,19 +7,19 @@ impl Binary {
     /// rounding) and commutative on `dtype`.
     pub fn identity(self, dtype: DType) -> Option<Scalar> {
         let int = |value| Some(Scalar::from_int(dtype, value));
-        let infinite = |value: f64| {
+        let exactly = |value: f64| {
             Some(Scalar::from_f64(dtype, value)).filter(|scalar| scalar.to_f64() == Some(value))
         };
         match (self, dtype.integer_range()) {
             // Only negative zero keeps the sign of a negative zero.
-            (Binary::Add, None) if dtype.is_float() => Some(Scalar::from_f64(dtype, -0.0)),
+            (Binary::Add, None) if dtype.is_float() => exactly(-0.0),
             (Binary::Add | Binary::Or | Binary::Xor, _) => int(0),
             (Binary::Mul, _) => int(1),
             (Binary::And, _) => int(-1),
             (Binary::Max, Some((least, _))) => int(least),
             (Binary::Min, Some((_, greatest))) => int(greatest),
-            (Binary::Max, None) if dtype.class() == Class::Float => infinite(f64::NEG_INFINITY),
-            (Binary::Min, None) if dtype.class() == Class::Float => infinite(f64::INFINITY),
+            (Binary::Max, None) if dtype.class() == Class::Float => exactly(f64::NEG_INFINITY),
+            (Binary::Min, None) if dtype.class() == Class::Float => exactly(f64::INFINITY),
             _ => None,
         }
     }

@@ -3,7 +3,7 @@
 //! The pieces depend on shapes and on the target alone, so results do not vary with the number of
 //! threads. They also keep any one running sum short, which bounds its rounding error.
 
-use fusee_graph::{Builder, Dims, Op, Region, Result, Value, Values, other_dims, pick};
+use fusee_graph::{Binary, Builder, DType, Dims, Op, Region, Result, Value, Values, other_dims, pick};
 
 use crate::Target;
 
@@ -16,6 +16,17 @@ pub(crate) fn split(
     args: &[Value],
     target: &Target,
 ) -> Result<Option<Values>> {
+    // Sums and products of narrow floats round once, so their pieces stay in `f32`.
+    let dtype = b.dtype(args[0]);
+    if dtype.is_narrow_float()
+        && let Some((by @ (Binary::Add | Binary::Mul), _)) = op.regions()[0].as_monoid()
+    {
+        let mut wide = op.clone();
+        wide.regions_mut()[0] = Builder::combiner(by, DType::F32);
+        let args: Values = args.iter().map(|&arg| b.convert(arg, DType::F32)).collect();
+        let results = split(b, &wide, &args, target)?;
+        return Ok(results.map(|results| results.iter().map(|&x| b.convert(x, dtype)).collect()));
+    }
     match op {
         Op::Reduce(dims, combiner) => Ok(reduce(b, dims, combiner, args, target)),
         Op::Scan { dim, reverse, combiner } => scan(b, *dim, *reverse, combiner, args, target),

@@ -22,6 +22,8 @@ pub struct Target {
     pub filter_layout: FilterLayout,
     /// Whether the library's convolutions need equal, non-negative padding on both sides.
     pub symmetric_padding: bool,
+    /// The types in which it takes unequal padding of two-dimensional images all the same.
+    pub uneven_padding: &'static [DType],
     /// Whether the library's factorisations take column-major matrices.
     pub column_major: bool,
     /// Factorisations up to this order become elementwise operations across the batch.
@@ -60,6 +62,7 @@ impl Target {
         generated_product: 1 << 16,
         filter_layout: FilterLayout::FeaturesLast,
         symmetric_padding: false,
+        uneven_padding: &[],
         column_major: false,
         unrolled_linalg: 4,
         parallel_scatter: false,
@@ -77,6 +80,7 @@ impl Target {
         generated_product: 1 << 12,
         filter_layout: FilterLayout::FeaturesFirst,
         symmetric_padding: true,
+        uneven_padding: &[DType::F16, DType::BF16],
         column_major: true,
         unrolled_linalg: 4,
         parallel_scatter: true,

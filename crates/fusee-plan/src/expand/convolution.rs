@@ -178,6 +178,7 @@ impl Reading<'_> {
         counts: &[usize],
         [first, second]: [Value; 2],
     ) -> Value {
+        let uneven = counts.len() == 2 && self.target.uneven_padding.contains(&b.dtype(first));
         let mut outside = vec![Padding::default(); routine.input.len()];
         for (spatial, (window, count)) in routine.windows.iter_mut().zip(counts).enumerate() {
             let (extent, pad) = (&mut routine.input[spatial + 1], &mut outside[spatial + 1]);
@@ -187,8 +188,10 @@ impl Reading<'_> {
             window.high = window.low.max(0).clamp(least, least + window.stride as i64 - 1);
             if self.target.symmetric_padding {
                 let both = window.low.min(window.high).max(0);
-                (pad.low, pad.high) = (window.low - both, window.high - both);
-                (window.low, window.high) = (both, both);
+                let [low, high] =
+                    if uneven { [window.low.max(0), window.high.max(0)] } else { [both; 2] };
+                (pad.low, pad.high) = (window.low - low, window.high - high);
+                (window.low, window.high) = (low, high);
                 *extent = (*extent as i64 + pad.low + pad.high) as usize;
             }
         }

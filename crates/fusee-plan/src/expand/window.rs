@@ -37,10 +37,14 @@ pub(super) fn cumulative(
     if b.splat(args[1]).is_some_and(harmless) {
         return Some(b.add_multi(scan(combiner.clone()), args));
     }
-    let identity = b.scalar(identity);
-    let scanned = b.add(scan(combiner.clone()), &[args[0], identity]);
-    let init = b.broadcast(args[1], &shape, &[]);
-    Some(smallvec![b.binary(op, init, scanned)])
+    let dtype = identity.dtype;
+    let wide = if dtype.is_narrow_float() { DType::F32 } else { dtype };
+    let identity = b.scalar(op.identity(wide)?);
+    let [x, init] = [args[0], args[1]].map(|arg| b.convert(arg, wide));
+    let scanned = b.add(scan(Builder::combiner(op, wide)), &[x, identity]);
+    let init = b.broadcast(init, &shape, &[]);
+    let whole = b.binary(op, init, scanned);
+    Some(smallvec![b.convert(whole, dtype)])
 }
 
 fn moving_dims(windows: &[Window]) -> Dims {

@@ -35,12 +35,13 @@ impl Stepper<'_> {
         memory.extend(args.iter().chain(&plan.constants).map(|given| given.bytes().to_vec()));
         let read_only = 1..memory.len();
         for result in &plan.results {
-            memory.push(match result.reuses {
+            let contents = match result.reuses {
                 Some(donated) => {
                     std::mem::replace(&mut memory[1 + donated], vec![UNDEFINED; result.ty.bytes()])
                 }
                 None => vec![UNDEFINED; result.ty.bytes()],
-            });
+            };
+            memory.push(contents);
         }
         let before = memory[read_only.clone()].to_vec();
         self.steps(&mut memory, &plan.steps)?;
