@@ -122,9 +122,9 @@ pub(super) fn linalg(g: &mut Generator) -> Option<Values> {
     let [left, lower, unit_diagonal] = [(); 3].map(|()| g.random.one_in(2));
     let op = g.random.pick(&[MatrixOp::Identity, MatrixOp::Transpose, MatrixOp::Adjoint]);
     let solve = Linalg::TriangularSolve { left, lower, unit_diagonal, op };
-    let kind = g.random.pick(&[Linalg::Cholesky { lower }, solve, solve, Linalg::Lu]);
+    let kind = g.random.pick(&[Linalg::Cholesky { lower }, solve, solve, Linalg::Lu, Linalg::Qr]);
     let [m, other] = [(); 2].map(|()| g.random.within(1..=6));
-    let n = if kind == Linalg::Lu { other } else { m };
+    let n = if matches!(kind, Linalg::Lu | Linalg::Qr) { other } else { m };
     let batch: Dims = (0..g.random.below(3)).map(|_| g.extent()).collect();
     let each = |rows, columns| Type::new(dtype, &[&batch[..], &[rows, columns]].concat());
     g.fits(&each(m.max(other), m.max(other)).shape).then_some(())?;
