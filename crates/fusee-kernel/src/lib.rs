@@ -1,5 +1,10 @@
 //! Internal to Fusee, with no stable interface: from fused groups to the lane IR.
 
 pub mod element;
+mod index;
 pub mod lane;
+mod lower;
 mod math;
+pub mod tile;
+
+pub use lower::{Scheduler, lower};

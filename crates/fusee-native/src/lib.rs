@@ -2,11 +2,15 @@
 
 mod allocate;
 mod code;
+mod schedule;
 #[cfg(all(test, target_arch = "x86_64", unix))]
 mod tests;
 mod x86;
 
 use fusee_kernel::lane::{Function, Machine};
+use fusee_plan::Kernel;
+
+pub use schedule::lower_for;
 
 /// An instruction set that code can be made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,4 +46,9 @@ pub type Entry = unsafe extern "sysv64" fn(args: *const u64, task: u64, host: *c
 /// there as an [`Entry`].
 pub fn assemble(function: &Function, isa: Isa) -> Vec<u8> {
     x86::assemble(function, isa)
+}
+
+/// The function that computes `kernel` on `isa`.
+pub fn lower(kernel: &Kernel, isa: Isa) -> Function {
+    lower_for(kernel, isa.machine())
 }

@@ -4,8 +4,10 @@
 
 mod arch;
 mod print;
+mod schedule;
 mod sort;
 
 pub use arch::Arch;
 pub use print::{entry, module_header};
+pub use schedule::lower;
 pub use sort::{Launch, Sort, argsort};

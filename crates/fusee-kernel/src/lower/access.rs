@@ -1,0 +1,349 @@
+//! Indices as registers, tests as masks, and the loads and stores of a step.
+
+use fusee_graph::DType;
+
+use super::walk::Spot;
+use super::{Lowering, Pointer, VARYING};
+use crate::element::{self, Element};
+use crate::index::{Atom, Index, Meaning, Sign};
+use crate::lane::{Access, Base, Binary, Cast, Kind, Mask, Reg, Regs, Relation};
+use crate::tile::{AxisSet, Cell, ExprId, Share, Store, Variable, members};
+
+/// The most parts that one access may have.
+const MAX_PARTS: usize = 16;
+
+/// An element to be loaded or stored: its index, and the undecided tests that it depends on.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Request {
+    tests: Vec<Index>,
+    index: Index,
+    rank: usize,
+}
+
+impl Lowering<'_> {
+    /// An index of the tile program, at one spot.
+    pub(super) fn locate(&mut self, index: &Index, spot: &Spot) -> Index {
+        let mut sum = Index::from(index.constant);
+        for &(atom, coefficient) in &index.terms {
+            let term = match self.tile.atoms.meaning(atom) {
+                Meaning::Variable(Variable::Axis(axis), _) => {
+                    self.bindings[*axis].points[spot.along(*axis)].clone()
+                }
+                Meaning::Variable(Variable::Clamped(data), max) => {
+                    self.data_index(*data, spot, *max, true)
+                }
+                Meaning::Variable(Variable::Bounded(data), max) => {
+                    self.data_index(*data, spot, *max, false)
+                }
+                meaning @ (Meaning::Quotient(dividend, divisor)
+                | Meaning::Remainder(dividend, divisor)) => {
+                    let dividend = self.locate(dividend, spot);
+                    let (quotient, remainder) = self.atoms.divide(&dividend, *divisor);
+                    if matches!(meaning, Meaning::Quotient(..)) { quotient } else { remainder }
+                }
+            };
+            sum = sum + &(term * coefficient);
+        }
+        sum
+    }
+
+    /// An integer element brought to at most `max`; a negative one becomes 0 if `clamp`, else `max`.
+    fn data_index(&mut self, data: ExprId, spot: &Spot, max: i64, clamp: bool) -> Index {
+        let Element { dtype, regs, .. } = self.element(data, spot);
+        let (b, mut value) = (&mut *self.b, regs[0]);
+        if max > i32::MAX.into() {
+            value = b.cast(
+                if dtype.is_signed() { Cast::Value } else { Cast::ZeroExtend },
+                value,
+                Kind::I64,
+            );
+        }
+        if clamp && dtype.is_signed() {
+            value = b.binary_int(Binary::Max, value, 0);
+        }
+        value = b.binary_int(Binary::MinUnsigned, value, max);
+        match (b.constant(value), b.is_varying(value)) {
+            (Some(known), _) => Index::from(known as i64),
+            (None, varying) => self.atoms.variable(value, max, if varying { VARYING } else { 0 }),
+        }
+    }
+
+    /// The narrowest kind in which the schedule wants an index computed.
+    pub(super) fn kind_for(&self, index: &Index) -> Kind {
+        let (low, high) = self.atoms.bounds(index);
+        match self.atoms.tags(index) {
+            _ if low < i32::MIN.into() || high > i32::MAX.into() => Kind::I64,
+            VARYING => Kind::I32,
+            _ => self.schedule.index,
+        }
+    }
+
+    /// The value of an index. Its uniform terms are summed first, outermost loop first, so that
+    /// as much as can be is hoisted.
+    pub(super) fn index_reg(&mut self, index: &Index, kind: Kind) -> Reg {
+        let mut sums = [self.b.int(kind, 0); 2];
+        for &(atom, coefficient) in &index.terms {
+            let value = self.atom_reg(atom);
+            let value = self.b.cast(Cast::Value, value, kind);
+            let term = self.b.binary_int(Binary::Mul, value, coefficient.abs());
+            let sum = &mut sums[usize::from(self.b.is_varying(term))];
+            *sum =
+                self.b.binary(if coefficient < 0 { Binary::Sub } else { Binary::Add }, *sum, term);
+        }
+        let sum = self.b.add(sums[0], sums[1]);
+        self.b.binary_int(Binary::Add, sum, index.constant)
+    }
+
+    fn atom_reg(&mut self, atom: Atom) -> Reg {
+        let (dividend, divisor, is_remainder) = match self.atoms.meaning(atom).clone() {
+            Meaning::Variable(reg, _) => return reg,
+            Meaning::Quotient(dividend, divisor) => (dividend, divisor, false),
+            Meaning::Remainder(dividend, divisor) => (dividend, divisor, true),
+        };
+        let kind = self.kind_for(&dividend);
+        let (value, shift) = (self.index_reg(&dividend, kind), divisor.ilog2());
+        let b = &mut *self.b;
+        if divisor.count_ones() == 1 {
+            return match is_remainder {
+                true => b.binary_int(Binary::And, value, divisor - 1),
+                false => b.binary_int(Binary::ShiftRightUnsigned, value, shift.into()),
+            };
+        }
+        // The dividend's top bit is clear, so the rounded-up reciprocal needs no correction.
+        let reciprocal = (1u128 << (kind.bits() + shift)) / divisor as u128 + 1;
+        let high = b.binary_int(Binary::MulHighUnsigned, value, reciprocal as i64);
+        let quotient = b.binary_int(Binary::ShiftRightUnsigned, high, shift.into());
+        if !is_remainder {
+            return quotient;
+        }
+        let multiple = b.binary_int(Binary::Mul, quotient, divisor);
+        b.sub(value, multiple)
+    }
+
+    /// Those of `tests` that may go either way here; `None` if one of them fails.
+    pub(super) fn undecided(&self, tests: impl IntoIterator<Item = Index>) -> Option<Vec<Index>> {
+        let mut open = Vec::new();
+        for test in tests {
+            match self.atoms.sign(&test) {
+                Sign::Always => {}
+                Sign::Never => return None,
+                Sign::When(test) if self.facts.contains(&test) || open.contains(&test) => {}
+                Sign::When(test) => open.push(test),
+            }
+        }
+        Some(open)
+    }
+
+    /// Whether all of `tests` hold.
+    pub(super) fn condition(&mut self, tests: &[Index]) -> Reg {
+        let mut all = self.b.bool(true);
+        for test in tests {
+            // Comparing a sum without its constant lets neighbouring points share that sum.
+            let descends = test.terms.last().is_some_and(|term| term.1 < 0);
+            let sum = Index { constant: 0, ..test.clone() } * if descends { -1 } else { 1 };
+            let kind = self.kind_for(&sum);
+            let sum = self.index_reg(&sum, kind);
+            let bound = self.b.int(kind, if descends { test.constant } else { -test.constant });
+            let holds = if descends {
+                self.b.compare(Relation::Le, sum, bound)
+            } else {
+                self.b.compare(Relation::Le, bound, sum)
+            };
+            all = self.b.and(all, holds);
+        }
+        all
+    }
+
+    /// Runs `body` if uniform `tests` hold.
+    pub(super) fn only_if(&mut self, tests: &[Index], body: impl FnOnce(&mut Self)) {
+        let Some(open) = self.undecided(tests.iter().cloned()) else { return };
+        if open.is_empty() {
+            return body(self);
+        }
+        let condition = self.condition(&open);
+        self.b.begin_arm();
+        self.scoped(|this| {
+            this.facts.extend(open);
+            body(this);
+        });
+        let then = self.b.end_arm(&[]);
+        self.b.choose(condition, then, Default::default());
+    }
+
+    /// What each spot of `axes` asks of `cell`, less those that ask nothing, in order of address.
+    fn requests(
+        &mut self,
+        cell: &Cell,
+        axes: AxisSet,
+        spots: &[Spot],
+        extra: &[Index],
+        may_stray: bool,
+    ) -> Vec<Request> {
+        let mut requests = Vec::new();
+        for (rank, spot) in spots.iter().enumerate() {
+            let index = self.locate(&cell.index, spot);
+            let (low, high) = self.atoms.bounds(&index);
+            let mut tests = extra.to_vec();
+            if !(may_stray && low >= 0 && high < self.tile.counts[cell.argument] as i64) {
+                tests.extend(self.in_range(axes, spot));
+                tests.extend(cell.guard.iter().map(|test| self.locate(test, spot)));
+            }
+            requests.extend(self.undecided(tests).map(|tests| Request { tests, index, rank }));
+        }
+        requests.sort_unstable();
+        requests
+    }
+
+    /// The access that serves the first of `requests` and as many after it as lie next to it, and
+    /// how many that is.
+    fn access(&mut self, argument: usize, dtype: DType, requests: &[Request]) -> (Access, usize) {
+        let Request { tests, index, .. } = &requests[0];
+        let (storage, bytes) = (element::storage(dtype), dtype.size() as i64);
+        let lane = self.lane.terms[0].0;
+        let is_strided = index
+            .terms
+            .iter()
+            .all(|&(atom, _)| atom == lane || self.atoms.atom_tags(atom) != VARYING);
+        let stride =
+            index.terms.iter().find(|term| is_strided && term.0 == lane).map_or(0, |term| term.1);
+
+        let alignment = index.alignment((16 / bytes) as u32) as usize;
+        let most = match self.schedule.vector_bytes as usize {
+            0 => (stride.unsigned_abs() as usize).min(MAX_PARTS / storage.parts),
+            vector => alignment.min(vector / bytes as usize),
+        };
+        let follows = |(n, next): &(usize, &Request)| {
+            next.tests == *tests
+                && next.index.terms == index.terms
+                && next.index.constant == index.constant + *n as i64
+        };
+        let count =
+            1 << requests.iter().take(most.max(1)).enumerate().take_while(follows).count().ilog2();
+
+        let mut moving = Index { constant: 0, ..index.clone() };
+        moving.terms.retain(|term| stride == 0 || term.0 != lane);
+        let Pointer { position, offset } = self.arguments[argument];
+        let access = Access {
+            index: (!moving.terms.is_empty())
+                .then(|| self.index_reg(&moving, self.kind_for(&moving))),
+            scale: bytes as u32,
+            stride: stride * bytes,
+            offset: offset as i64 + index.constant * bytes,
+            align: alignment as u32 * bytes as u32,
+            mask: self.mask(tests, stride != 0 || !is_strided),
+            ..Access::new(Base::Global(self.b.argument(position)), storage.size)
+        };
+        (access, count)
+    }
+
+    fn mask(&mut self, tests: &[Index], varying: bool) -> Mask {
+        let lane = [(self.lane.terms[0].0, -1)];
+        let first =
+            |test: &Index| (varying && test.terms[..] == lane).then_some(test.constant as u32 + 1);
+        match tests.iter().map(first).collect::<Option<Vec<u32>>>() {
+            Some(counts) => counts.into_iter().min().map_or(Mask::All, Mask::First),
+            None => Mask::Where(self.condition(tests)),
+        }
+    }
+
+    /// The element of `cell` at each spot of `axes`; zero where there is none.
+    pub(super) fn load(
+        &mut self,
+        cell: &Cell,
+        dtype: DType,
+        axes: AxisSet,
+        stable: bool,
+    ) -> Vec<Element> {
+        let (storage, spots) = (element::storage(dtype), self.spots(axes));
+        let requests = self.requests(cell, axes, &spots, &[], stable && !self.tile.in_place);
+        let mut stored =
+            vec![Regs::from_elem(self.b.bits(storage.kind, 0), storage.parts); spots.len()];
+        let mut rest = &requests[..];
+        while !rest.is_empty() {
+            let (mut access, count) = self.access(cell.argument, dtype, rest);
+            access.read_only = self.read_only;
+            let parts = match stable {
+                true => self.b.load_stable(storage.kind, count * storage.parts, access),
+                false => self.b.load(storage.kind, count * storage.parts, access),
+            };
+            rest.iter()
+                .zip(parts.chunks(storage.parts))
+                .for_each(|(request, parts)| stored[request.rank] = parts.into());
+            rest = &rest[count..];
+        }
+        stored.iter().map(|parts| element::decode(self.b, dtype, parts)).collect()
+    }
+
+    /// The stores that stand within `depth` axes. All their values are computed before any is
+    /// stored, since a result may overwrite an operand.
+    pub(super) fn store_all(&mut self, depth: usize) {
+        let tile = self.tile;
+        let stores: Vec<&Store> = tile.stores.iter().filter(|store| store.depth == depth).collect();
+        let Some(first) = stores.first() else { return };
+        let axes = tile.domain[..depth].iter().fold(0, |set, axis| set | 1 << axis);
+        let spots = self.spots(axes);
+
+        // Lanes and warps that no axis tells apart have equal values, and only the first stores.
+        let tilings = &self.schedule.tilings;
+        let [lanes, warps] = members(axes).fold([0, 0], |[lanes, warps], axis| {
+            [lanes | tilings[axis].lanes.bits(), warps | tilings[axis].warps.bits()]
+        });
+        let mut tests = self.first_only(self.warp.clone(), (self.schedule.warps - 1) & !warps);
+        if lanes != 0 {
+            tests.extend(self.first_only(self.lane.clone(), (self.b.machine().width - 1) & !lanes));
+        }
+        // What is the same for the whole step is tested once, by a branch.
+        let mut common: Vec<Index> = self.in_range(axes & !self.unrolled, &spots[0]).collect();
+        let is_common = |test: &&Index| stores.iter().all(|store| store.cell.guard.contains(test));
+        for test in first
+            .cell
+            .guard
+            .iter()
+            .filter(is_common)
+            .filter(|test| tile.atoms.tags(test) & self.unrolled == 0)
+            .collect::<Vec<_>>()
+        {
+            common.push(self.locate(test, &spots[0]));
+        }
+        common.extend(tests.iter().cloned());
+        common.retain(|test| self.atoms.tags(test) != VARYING && self.schedule.peel);
+
+        self.only_if(&common, |this| {
+            stores.iter().for_each(|store| _ = this.elements(store.value));
+            stores.iter().for_each(|store| this.store(store, axes, &spots, &tests));
+        });
+    }
+
+    /// The tests that these `bits` of the number of a lane or warp are zero.
+    fn first_only(&mut self, member: Index, mut bits: u32) -> Vec<Index> {
+        let mut tests = Vec::new();
+        while bits != 0 {
+            let stride = 1 << bits.trailing_zeros();
+            let share = Share { stride, count: 1 << (bits / stride).trailing_ones() };
+            tests.push(-self.place(&member, share));
+            bits &= !share.bits();
+        }
+        tests
+    }
+
+    fn store(&mut self, store: &Store, axes: AxisSet, spots: &[Spot], tests: &[Index]) {
+        let dtype = self.tile.node(store.value).dtype;
+        let requests = self.requests(&store.cell, axes, spots, tests, false);
+        let mut rest = &requests[..];
+        while !rest.is_empty() {
+            let (access, count) = self.access(store.cell.argument, dtype, rest);
+            let is_uniform =
+                access.stride == 0 && access.operands().all(|reg| !self.b.is_varying(reg));
+            let mut parts = Regs::new();
+            for request in &rest[..count] {
+                let element = self.element(store.value, &spots[request.rank]);
+                parts.extend(element::encode(self.b, &element));
+            }
+            if is_uniform {
+                parts.iter_mut().for_each(|part| *part = self.b.extract(*part, 0));
+            }
+            self.b.store(&parts, access);
+            rest = &rest[count..];
+        }
+    }
+}

@@ -1,0 +1,367 @@
+//! Reductions and scans: along loops, then across lanes, then across warps, always in one order.
+
+use fusee_graph::{Binary, DType, Elementwise, Op};
+
+use super::Lowering;
+use super::walk::Spot;
+use crate::element::{self, Element};
+use crate::index::Index;
+use crate::lane::{Access, Base, Builder, Reg, Shuffle};
+use crate::tile::{AxisSet, Combiner, Fold, Share, members};
+
+/// One element for each component of a fold.
+type Tuple = Vec<Element>;
+
+impl Lowering<'_> {
+    /// Computes those of the reductions in `wanted` whose axes are bound. Those that run along the
+    /// same axes, and do not depend on each other, share a loop.
+    pub(super) fn reduce_ready(&mut self, wanted: u64) {
+        let tile = self.tile;
+        let result = |fold: usize| tile.node(tile.folds[fold].results[0]);
+        let is_due = |&fold: &usize| {
+            !tile.folds[fold].running
+                && result(fold).axes & !self.bound == 0
+                && self.recall(tile.folds[fold].results[0]).is_none()
+        };
+        let mut due: u64 = members(wanted).filter(is_due).fold(0, |set, fold| set | 1 << fold);
+        while let Some(first) = members(due).next() {
+            let joins = |&fold: &usize| {
+                result(fold).folds & due == 1 << fold
+                    && tile.folds[fold].along == tile.folds[first].along
+            };
+            let together: Vec<usize> = members(due).filter(joins).collect();
+            together.iter().for_each(|fold| due &= !(1 << fold));
+            self.reduce(&together.iter().map(|&fold| &tile.folds[fold]).collect::<Vec<_>>());
+        }
+    }
+
+    fn axes_of(&self, fold: &Fold) -> AxisSet {
+        self.tile.node(fold.results[0]).axes
+    }
+
+    fn reduce(&mut self, folds: &[&Fold]) {
+        let (along, tilings) = (&folds[0].along, &self.schedule.tilings);
+        let spots: Vec<Vec<Spot>> =
+            folds.iter().map(|fold| self.spots(self.axes_of(fold))).collect();
+        let points: u32 =
+            along.iter().map(|&axis| tilings[axis].run * tilings[axis].unroll).product();
+        let components: usize =
+            folds.iter().zip(&spots).map(|(fold, spots)| fold.starts.len() * spots.len()).sum();
+        let chains = (self.schedule.chains / components).clamp(1, points as usize);
+        let set = along.iter().fold(0, |set, axis| set | 1 << axis);
+
+        let mut state = Vec::new();
+        for (fold, spots) in folds.iter().zip(&spots) {
+            for spot in spots {
+                let start = self.start(fold, spot, self.has_lanes(set | self.axes_of(fold)));
+                (0..chains).for_each(|_| state.extend(&start));
+            }
+        }
+        let state = self.walk_all(along, state, &mut |this, state| {
+            let (mut given, mut next) = (state.into_iter(), Vec::new());
+            for (fold, spots) in folds.iter().zip(&spots) {
+                let mut partials: Vec<Tuple> =
+                    (0..spots.len() * chains).map(|_| this.take(fold, &mut given)).collect();
+                this.accumulate(fold, set, spots, &mut partials);
+                next.extend(partials.iter().flatten().flat_map(|element| element.regs.clone()));
+            }
+            next
+        });
+
+        let mut given = state.into_iter();
+        let mut totals: Vec<Vec<Tuple>> = Vec::new();
+        for (fold, spots) in folds.iter().zip(&spots) {
+            let total = |_| {
+                let partials: Vec<Tuple> =
+                    (0..chains).map(|_| self.take(fold, &mut given)).collect();
+                let total = self.merge_all(fold, partials);
+                self.across_lanes(
+                    fold,
+                    total,
+                    along.iter().fold(0, |bits, &axis| bits | tilings[axis].lanes.bits()),
+                )
+            };
+            totals.push(spots.iter().map(total).collect());
+        }
+        for &axis in along.iter().filter(|&&axis| tilings[axis].warps.count > 1) {
+            self.across_warps(folds, &mut totals, tilings[axis].warps);
+        }
+        folds.iter().zip(totals).for_each(|(fold, totals)| self.publish(fold, &totals));
+    }
+
+    fn walk_all(
+        &mut self,
+        axes: &[usize],
+        state: Vec<Reg>,
+        body: &mut dyn FnMut(&mut Self, Vec<Reg>) -> Vec<Reg>,
+    ) -> Vec<Reg> {
+        match axes.split_first() {
+            Some((&axis, inner)) => {
+                self.walk(axis, state, &mut |this, state| this.walk_all(inner, state, body))
+            }
+            None => body(self, state),
+        }
+    }
+
+    /// The registers that a partial result starts from.
+    fn start(&mut self, fold: &Fold, spot: &Spot, varying: bool) -> Vec<Reg> {
+        let regs: Vec<Reg> =
+            fold.starts.iter().flat_map(|&start| self.element(start, spot).regs).collect();
+        regs.into_iter().map(|reg| if varying { self.b.splat(reg) } else { reg }).collect()
+    }
+
+    /// The next partial result among carried registers.
+    fn take(&self, fold: &Fold, regs: &mut impl Iterator<Item = Reg>) -> Tuple {
+        let dtypes = fold.results.iter().map(|&result| self.tile.node(result).dtype);
+        dtypes
+            .map(|dtype| Element::new(dtype, regs.by_ref().take(element::storage(dtype).parts)))
+            .collect()
+    }
+
+    fn publish(&mut self, fold: &Fold, tuples: &[Tuple]) {
+        for (component, &result) in fold.results.iter().enumerate() {
+            self.remember(result, tuples.iter().map(|tuple| tuple[component].clone()).collect());
+        }
+    }
+
+    fn operands(&mut self, fold: &Fold, spot: &Spot) -> Tuple {
+        fold.operands.iter().map(|&operand| self.element(operand, spot)).collect()
+    }
+
+    /// Combines the points of one step `along` the fold into the partial results of each spot.
+    fn accumulate(&mut self, fold: &Fold, along: AxisSet, spots: &[Spot], partials: &mut [Tuple]) {
+        let chains = partials.len() / spots.len();
+        for (number, point) in self.spots(along).iter().enumerate() {
+            let Some(tests) = self.undecided(self.in_range(along, point)) else { continue };
+            let exists = self.condition(&tests);
+            for (rank, spot) in spots.iter().enumerate() {
+                let spot = members(along)
+                    .fold(spot.clone(), |spot, axis| spot.with(axis, point.along(axis)));
+                let (operands, partial) =
+                    (self.operands(fold, &spot), &mut partials[rank * chains + number % chains]);
+                let combined = match (&fold.combiner, &operands[..]) {
+                    (Combiner::Products, [x, y]) => vec![multiply_add(self.b, x, y, &partial[0])],
+                    _ => merge(self.b, fold, partial, &operands),
+                };
+                *partial = self.select_tuple(exists, combined, partial);
+            }
+        }
+    }
+
+    fn select_tuple(&mut self, condition: Reg, if_true: Tuple, if_false: &[Element]) -> Tuple {
+        if_true
+            .into_iter()
+            .zip(if_false)
+            .map(|(x, y)| self.select(condition, x, y.clone()))
+            .collect()
+    }
+
+    /// Combines neighbours, and then their results, until one is left.
+    fn merge_all(&mut self, fold: &Fold, mut tuples: Vec<Tuple>) -> Tuple {
+        while tuples.len() > 1 {
+            let pair = |pair: &[Tuple]| {
+                if let [a, b] = pair { merge(self.b, fold, a, b) } else { pair[0].clone() }
+            };
+            tuples = tuples.chunks(2).map(pair).collect();
+        }
+        tuples.swap_remove(0)
+    }
+
+    /// Combines the lanes whose numbers differ in `bits`.
+    fn across_lanes(&mut self, fold: &Fold, mut tuple: Tuple, bits: u32) -> Tuple {
+        for bit in members(bits.into()) {
+            let other = map_regs(&tuple, |reg| self.b.shuffle(Shuffle::Xor(1 << bit), reg));
+            tuple = merge(self.b, fold, &tuple, &other);
+        }
+        if self.has_lanes(self.axes_of(fold)) {
+            tuple
+        } else {
+            map_regs(&tuple, |reg| self.b.extract(reg, 0))
+        }
+    }
+
+    /// Combines the totals of the warps of a share, through scratch memory.
+    fn across_warps(&mut self, folds: &[&Fold], totals: &mut [Vec<Tuple>], share: Share) {
+        let (width, warp) = (self.b.machine().width, self.warp.clone());
+        let first = -(self.place(&warp, share) * share.stride.into()) + &warp;
+        let mut areas = Vec::new();
+        for (fold, totals) in folds.iter().zip(totals.iter()) {
+            let lanes = if self.has_lanes(self.axes_of(fold)) { width } else { 1 };
+            for element in totals.iter().flatten() {
+                let area = Area {
+                    offset: self
+                        .b
+                        .reserve(self.schedule.warps * lanes * element.dtype.size() as u32),
+                    lanes,
+                };
+                let (parts, access) =
+                    (element::encode(self.b, element), self.scratch(area, element.dtype, &warp));
+                self.b.store(&parts, access);
+                areas.push(area);
+            }
+        }
+        self.b.barrier();
+        let mut areas = &areas[..];
+        for (fold, total) in folds
+            .iter()
+            .zip(totals)
+            .flat_map(|(fold, totals)| totals.iter_mut().map(move |total| (fold, total)))
+        {
+            let (own, rest) = areas.split_at(total.len());
+            areas = rest;
+            let read = |this: &mut Self, place: Index| -> Tuple {
+                let warp = place * share.stride.into() + &first;
+                let load = |(&area, element): (&Area, &Element)| {
+                    let (storage, access) =
+                        (element::storage(element.dtype), this.scratch(area, element.dtype, &warp));
+                    let parts = this.b.load(storage.kind, storage.parts, access);
+                    element::decode(this.b, element.dtype, &parts)
+                };
+                own.iter().zip(total.iter()).map(load).collect()
+            };
+            *total = if own[0].lanes == 1 && share.count <= width {
+                let lanes = Share { count: share.count, stride: 1 };
+                let place = self.place(&self.lane.clone(), lanes);
+                let spread = read(self, place);
+                self.across_lanes(fold, spread, lanes.bits())
+            } else {
+                let each = (0..share.count)
+                    .map(|place| read(self, Index::from(i64::from(place))))
+                    .collect();
+                self.merge_all(fold, each)
+            };
+        }
+        if self.loops > 0 {
+            self.b.barrier();
+        }
+    }
+
+    /// The access to what `warp` left in `area`.
+    fn scratch(&mut self, area: Area, dtype: DType, warp: &Index) -> Access {
+        let (index, bytes) = (warp.clone() * area.lanes.into(), dtype.size() as u32);
+        Access {
+            index: Some(self.index_reg(&index, self.kind_for(&index))),
+            scale: bytes,
+            stride: if area.lanes > 1 { bytes.into() } else { 0 },
+            offset: area.offset,
+            align: bytes,
+            ..Access::new(Base::Scratch, element::storage(dtype).size)
+        }
+    }
+
+    /// Walks the axis of a scan, running `body` on each step once its prefixes are known.
+    pub(super) fn scan(&mut self, fold: &Fold, mut body: impl FnMut(&mut Self)) {
+        let (axis, axes) = (fold.along[0], self.axes_of(fold));
+        let (tiling, others) = (self.schedule.tilings[axis], axes & !(1 << axis));
+        let spots = self.spots(others);
+        let state =
+            spots.iter().flat_map(|spot| self.start(fold, spot, self.has_lanes(others))).collect();
+        self.walk(axis, state, &mut |this, state| {
+            let (mut given, mut next) = (state.into_iter(), Vec::new());
+            let mut prefixes = vec![Tuple::new(); this.spots(axes).len()];
+            let points: Vec<usize> = (0..this.bindings[axis].points.len()).collect();
+            for spot in &spots {
+                let mut carry = this.take(fold, &mut given);
+                for run in points.chunks(tiling.run as usize) {
+                    let operands = run
+                        .iter()
+                        .map(|&point| this.operands(fold, &spot.with(axis, point)))
+                        .collect();
+                    let scanned = this.scan_run(fold, &mut carry, operands, tiling.lanes.count);
+                    run.iter().zip(scanned).for_each(|(&point, tuple)| {
+                        prefixes[this.rank(axes, &spot.with(axis, point))] = tuple
+                    });
+                }
+                next.extend(carry.iter().flat_map(|element| element.regs.clone()));
+            }
+            this.publish(fold, &prefixes);
+            body(this);
+            next
+        });
+    }
+
+    /// The prefixes of the runs of `lanes` lanes (one, or all), which follow `carry` and update it.
+    fn scan_run(
+        &mut self,
+        fold: &Fold,
+        carry: &mut Tuple,
+        mut run: Vec<Tuple>,
+        lanes: u32,
+    ) -> Vec<Tuple> {
+        for point in 1..run.len() {
+            run[point] = merge(self.b, fold, &run[point - 1], &run[point]);
+        }
+        let last = run.len() - 1;
+        let from_below = |this: &mut Self, tuple: &Tuple, distance: u32| {
+            let reaches = this.condition(&[this.lane.clone() - distance.into()]);
+            (reaches, map_regs(tuple, |reg| this.b.shuffle(Shuffle::Up(distance), reg)))
+        };
+        let mut total = run[last].clone();
+        for distance in (0..lanes.ilog2()).map(|level| 1 << level) {
+            let (reaches, earlier) = from_below(self, &total, distance);
+            let combined = merge(self.b, fold, &earlier, &total);
+            total = self.select_tuple(reaches, combined, &total);
+        }
+        run[last] = merge(self.b, fold, carry, &total);
+        let mut before = carry.clone();
+        if lanes > 1 && last > 0 {
+            let (reaches, earlier) = from_below(self, &run[last], 1);
+            before = self.select_tuple(reaches, earlier, carry);
+        }
+        run[..last].iter_mut().for_each(|prefix| *prefix = merge(self.b, fold, &before, prefix));
+        // Only the total is on the chain from one step to the next.
+        let total =
+            if lanes > 1 { map_regs(&total, |reg| self.b.extract(reg, lanes - 1)) } else { total };
+        *carry = merge(self.b, fold, carry, &total);
+        run
+    }
+}
+
+/// Scratch memory with `lanes` elements for each warp.
+#[derive(Clone, Copy)]
+struct Area {
+    offset: i64,
+    lanes: u32,
+}
+
+fn map_regs(tuple: &[Element], mut map: impl FnMut(Reg) -> Reg) -> Tuple {
+    tuple
+        .iter()
+        .map(|element| Element::new(element.dtype, element.regs.iter().map(|&reg| map(reg))))
+        .collect()
+}
+
+fn binary(b: &mut Builder, op: Binary, x: &Element, y: &Element) -> Element {
+    element::apply(b, Elementwise::Binary(op), &[x.clone(), y.clone()])
+}
+
+fn multiply_add(b: &mut Builder, x: &Element, y: &Element, sum: &Element) -> Element {
+    if sum.dtype.is_float() {
+        return element::apply(b, Elementwise::Fma, &[x.clone(), y.clone(), sum.clone()]);
+    }
+    let product = binary(b, Binary::Mul, x, y);
+    binary(b, Binary::Add, sum, &product)
+}
+
+/// Combines two partial results.
+fn merge(b: &mut Builder, fold: &Fold, earlier: &[Element], later: &[Element]) -> Tuple {
+    let region = match &fold.combiner {
+        Combiner::Monoid(op) => return vec![binary(b, *op, &earlier[0], &later[0])],
+        Combiner::Products => return vec![binary(b, Binary::Add, &earlier[0], &later[0])],
+        Combiner::Region(region) => region,
+    };
+    let mut values: Vec<Element> = Vec::with_capacity(region.value_count());
+    for node in region.nodes() {
+        let operands: Vec<Element> =
+            node.args.iter().map(|arg| values[arg.index()].clone()).collect();
+        values.push(match node.op {
+            Op::Parameter(position, _) => {
+                earlier.get(position).unwrap_or_else(|| &later[position - earlier.len()]).clone()
+            }
+            Op::Scalar(scalar) => element::constant(b, scalar),
+            Op::Elementwise(op) => element::apply(b, op, &operands),
+            _ => unreachable!("the planner left {} inside a combiner", node.op.name()),
+        });
+    }
+    region.results().iter().map(|result| values[result.index()].clone()).collect()
+}

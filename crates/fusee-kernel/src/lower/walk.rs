@@ -1,0 +1,157 @@
+//! The loops along an axis, and the points of a step.
+
+use smallvec::SmallVec;
+
+use super::Lowering;
+use crate::index::Index;
+use crate::lane::{Binary, Kind, Reg, Relation};
+use crate::tile::{AxisSet, members};
+
+/// The points of one step that a lane takes along an axis. Some may lie past its end.
+#[derive(Clone, Default)]
+pub(super) struct Binding {
+    pub points: Vec<Index>,
+    pub time: u32,
+}
+
+/// One point along each of some axes. Along an axis that is not named, it is the first.
+#[derive(Clone, Default)]
+pub(super) struct Spot(SmallVec<[(u8, u8); 8]>);
+
+impl Spot {
+    pub fn along(&self, axis: usize) -> usize {
+        self.0
+            .iter()
+            .rev()
+            .find(|entry| usize::from(entry.0) == axis)
+            .map_or(0, |entry| entry.1.into())
+    }
+
+    pub fn with(&self, axis: usize, point: usize) -> Spot {
+        let mut spot = self.clone();
+        spot.0.push((axis as u8, point as u8));
+        spot
+    }
+}
+
+/// Emits one step, given the registers that are carried into it, and gives those carried out.
+pub(super) type Body<'a, 'b> = dyn FnMut(&mut Lowering<'a>, Vec<Reg>) -> Vec<Reg> + 'b;
+
+impl<'a> Lowering<'a> {
+    /// Every combination of the points of `axes`, in the order in which values are kept.
+    pub(super) fn spots(&self, axes: AxisSet) -> Vec<Spot> {
+        members(axes & self.unrolled).fold(vec![Spot::default()], |spots, axis| {
+            let points = 0..self.bindings[axis].points.len();
+            spots
+                .iter()
+                .flat_map(|spot| points.clone().map(|point| spot.with(axis, point)))
+                .collect()
+        })
+    }
+
+    /// The position among `self.spots(axes)` that agrees with `spot`.
+    pub(super) fn rank(&self, axes: AxisSet, spot: &Spot) -> usize {
+        members(axes & self.unrolled)
+            .fold(0, |rank, axis| rank * self.bindings[axis].points.len() + spot.along(axis))
+    }
+
+    /// Runs `body` on each step of this task's block of `axis`.
+    pub(super) fn walk(
+        &mut self,
+        axis: usize,
+        mut state: Vec<Reg>,
+        body: &mut Body<'a, '_>,
+    ) -> Vec<Reg> {
+        let (schedule, extent) = (self.schedule, self.tile.axes[axis].extent);
+        let tiling = schedule.tilings[axis];
+        let (steps, blocks) =
+            (schedule.main_steps(self.tile, axis), schedule.blocks(self.tile, axis));
+        let block = self.blocks[axis].clone();
+        match steps.min(tiling.steps) {
+            0 => {}
+            1 => state = self.bind(axis, block.clone(), extent, state, body),
+            each => {
+                let kind =
+                    if steps + each <= i32::MAX as usize { schedule.index } else { Kind::I64 };
+                let first = self.index_reg(&(block.clone() * each as i64), kind);
+                let mut end = self.b.binary_int(Binary::Add, first, each as i64);
+                if !steps.is_multiple_of(each) {
+                    end = self.b.binary_int(Binary::Min, end, steps as i64);
+                }
+                state.push(first);
+                let current = self.b.begin_loop(&state);
+                let (&counter, carried) = current.split_last().expect("the counter is carried");
+                let step = self.atoms.variable(counter, steps as i64 - 1, 0);
+                self.loops += 1;
+                let mut next = self.bind(axis, step, extent, carried.to_vec(), body);
+                self.loops -= 1;
+                next.push(self.b.binary_int(Binary::Add, counter, 1));
+                let repeat = self.b.compare(Relation::Lt, next[carried.len()], end);
+                self.b.end_loop(&state, &current, &next, repeat);
+                state = carried.to_vec();
+            }
+        }
+        let left = extent.saturating_sub(steps * tiling.step());
+        if left > 0 {
+            let is_last = [block - (blocks as i64 - 1)];
+            let tail = Index::from(steps as i64);
+            match blocks {
+                1 => state = self.bind(axis, tail, left, state, body),
+                _ => {
+                    self.only_if(&is_last, |this| _ = this.bind(axis, tail, left, Vec::new(), body))
+                }
+            }
+        }
+        state
+    }
+
+    /// Runs `body` on one step, of which at most `length` points exist.
+    fn bind(
+        &mut self,
+        axis: usize,
+        step: Index,
+        length: usize,
+        state: Vec<Reg>,
+        body: &mut Body<'a, '_>,
+    ) -> Vec<Reg> {
+        let tiling = self.schedule.tilings[axis];
+        let (run, lanes) = (tiling.run as usize, (tiling.run * tiling.lanes.count) as usize);
+        let span = lanes * tiling.warps.count as usize;
+        let (lane, warp) = (
+            self.place(&self.lane.clone(), tiling.lanes),
+            self.place(&self.warp.clone(), tiling.warps),
+        );
+        let first = step * tiling.step() as i64 + &(warp * lanes as i64) + &(lane * run as i64);
+        let offsets = (0..tiling.unroll as usize)
+            .flat_map(|copy| (0..run).map(move |within| copy * span + within));
+        let points: Vec<Index> = offsets
+            .filter(|&offset| offset < length)
+            .map(|offset| first.clone() + offset as i64)
+            .collect();
+
+        self.time += 1;
+        let sets = (self.bound, self.unrolled);
+        self.bound |= 1 << axis;
+        self.unrolled = self.unrolled & !(1 << axis) | u64::from(points.len() > 1) << axis;
+        let outer =
+            std::mem::replace(&mut self.bindings[axis], Binding { points, time: self.time });
+        let state = self.scoped(|this| body(this, state));
+        self.bindings[axis] = outer;
+        (self.bound, self.unrolled) = sets;
+        state
+    }
+
+    /// The tests that `spot` lies before the end of each of `axes`.
+    pub(super) fn in_range(&self, axes: AxisSet, spot: &Spot) -> impl Iterator<Item = Index> {
+        let test = move |axis: usize| {
+            -self.bindings[axis].points[spot.along(axis)].clone()
+                + (self.tile.axes[axis].extent as i64 - 1)
+        };
+        members(axes).map(test)
+    }
+
+    /// Whether lanes take different points of some of `axes`.
+    pub(super) fn has_lanes(&self, axes: AxisSet) -> bool {
+        members(axes).any(|axis| self.schedule.tilings[axis].lanes.count > 1)
+    }
+}

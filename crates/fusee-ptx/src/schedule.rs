@@ -1,0 +1,281 @@
+//! Schedules for GPUs: which axes the threads of a block lie along, and what each thread takes.
+//!
+//! Steps are kept short, since assembling a kernel takes time in proportion to its instructions.
+
+use fusee_kernel::Scheduler;
+use fusee_kernel::lane::{Function, Kind, Machine};
+use fusee_kernel::tile::{Role, Schedule, Share, Stream, Tile, Tiling, members};
+use fusee_plan::{Fused, Kernel};
+
+use crate::Arch;
+
+const WARP: u32 = 32;
+/// The threads of a block, unless a row needs more.
+const BLOCK: u32 = 256;
+const MAX_BLOCK: u32 = 1024;
+/// The widest access of one thread.
+const VECTOR_BYTES: usize = 16;
+/// With this many threads the card is busy, and each may as well take several points.
+const BUSY: f64 = (1 << 15) as f64;
+/// Roughly the most instructions that the points of one thread may take together.
+const STEP_BUDGET: u32 = 768;
+/// The shared memory that reductions across warps may use.
+const MAX_SCRATCH: usize = 32 << 10;
+const MAX_TASKS: usize = 1 << 30;
+
+/// The function that computes `kernel` on `arch`.
+pub fn lower(kernel: &Kernel, arch: Arch) -> Function {
+    fusee_kernel::lower(kernel, &Gpu(arch.machine()))
+}
+
+struct Gpu(Machine);
+
+impl Scheduler for Gpu {
+    fn machine(&self) -> Machine {
+        self.0
+    }
+
+    fn schedule(&self, fused: &Fused) -> (Tile, Schedule) {
+        let cut = Tile::new(fused);
+        let (tile, mut schedule) = match Layout::new(&cut, false).transposing() {
+            Some(schedule) => (cut, schedule),
+            None => {
+                let flat = Tile::flat(fused);
+                let schedule = Layout::new(&flat, false).choose();
+                (flat, schedule)
+            }
+        };
+        for &axis in tile.domain.iter().filter(|&&axis| tile.axes[axis].role == Role::Parallel) {
+            schedule.tilings[axis].steps = 1;
+            schedule.tilings[axis].steps = schedule.tasks(&tile).div_ceil(MAX_TASKS);
+        }
+        (tile, schedule)
+    }
+
+    fn schedule_inline(&self, fused: &Fused) -> (Tile, Schedule) {
+        let tile = Tile::flat(fused);
+        let schedule = Layout::new(&tile, true).choose();
+        (tile, schedule)
+    }
+
+    fn polls(&self) -> bool {
+        false
+    }
+}
+
+/// A schedule in the making.
+struct Layout<'a> {
+    tile: &'a Tile,
+    streams: Vec<Stream>,
+    /// Whether the kernel is one block within a resident loop.
+    inline: bool,
+    tilings: Vec<Tiling>,
+    /// The threads given to axes so far; each further axis lies across these.
+    threads: u32,
+}
+
+impl<'a> Layout<'a> {
+    fn new(tile: &'a Tile, inline: bool) -> Self {
+        Layout {
+            tile,
+            streams: tile.streams(),
+            inline,
+            tilings: vec![Tiling::SERIAL; tile.axes.len()],
+            threads: 1,
+        }
+    }
+
+    fn extent(&self, axis: usize) -> usize {
+        self.tile.axes[axis].extent
+    }
+
+    fn parallel(&self) -> Vec<usize> {
+        self.tile
+            .domain
+            .iter()
+            .rev()
+            .copied()
+            .filter(|&axis| self.tile.axes[axis].role == Role::Parallel)
+            .collect()
+    }
+
+    /// The points of the parallel axes together.
+    fn independent(&self) -> f64 {
+        self.tile.points(self.parallel().iter().fold(0, |set, axis| set | 1 << axis))
+    }
+
+    /// How many points along `axis` fit in one thread's budget, given what it already takes.
+    fn affordable(&self, axis: usize) -> u32 {
+        let accesses = self.streams.iter().map(|stream| (stream.axes, 2));
+        let copies = |axes| {
+            members(axes)
+                .map(|axis| self.tilings[axis].run * self.tilings[axis].unroll)
+                .product::<u32>()
+        };
+        let moving =
+            self.tile.arithmetic().chain(accesses).filter(|(axes, _)| axes >> axis & 1 == 1);
+        let work: u32 = moving.map(|(axes, work)| copies(axes) * work).sum();
+        1 << (STEP_BUDGET / work.max(1)).max(1).ilog2()
+    }
+
+    /// Gives each thread as many consecutive points of `axis` as one access can move, up to `most`.
+    fn vectorise(&mut self, axis: usize, most: f64) {
+        let moving = self.streams.iter().filter(|stream| {
+            stream.is_contiguous(axis) || stream.is_store && stream.axes >> axis & 1 == 1
+        });
+        let heaviest = moving.max_by(|a, b| {
+            (self.tile.points(a.axes) * a.size as f64)
+                .total_cmp(&(self.tile.points(b.axes) * b.size as f64))
+        });
+        let fits = (VECTOR_BYTES / heaviest.map_or(4, |stream| stream.size)).min(8) as u32;
+        let divides = 1 << self.extent(axis).trailing_zeros().min(3);
+        self.tilings[axis].run =
+            fits.min(divides).min(self.affordable(axis)).min(1 << (most as u32).max(1).ilog2());
+    }
+
+    /// Lays further threads along `axis`, until it is covered or the block has `limit` threads.
+    fn spread(&mut self, axis: usize, limit: u32) {
+        let needed = self
+            .extent(axis)
+            .div_ceil(self.tilings[axis].step())
+            .min(MAX_BLOCK as usize)
+            .next_power_of_two();
+        let count = (needed as u32).min(limit / self.threads).max(1);
+        let lanes = count.min((WARP / self.threads).max(1));
+        let share = |count, stride: u32| {
+            if count > 1 { Share { count, stride: stride.max(1) } } else { Share::NONE }
+        };
+        self.tilings[axis].lanes = share(lanes, self.threads);
+        self.tilings[axis].warps = share(count / lanes, self.threads / WARP);
+        self.threads *= count;
+    }
+
+    /// Repeats the step along `axis` in line, up to `most` times, or whole if that is little more.
+    fn unroll(&mut self, axis: usize, most: u32) {
+        let steps = self.extent(axis).div_ceil(self.tilings[axis].step());
+        let affordable = self.affordable(axis);
+        self.tilings[axis].unroll = if steps <= affordable.min(2 * most) as usize {
+            steps as u32
+        } else {
+            most.min(affordable)
+        };
+    }
+
+    fn finish(mut self) -> Schedule {
+        for axis in self.parallel() {
+            let Tiling { lanes, warps, .. } = self.tilings[axis];
+            if lanes == Share::NONE && warps == Share::NONE {
+                self.spread(axis, BLOCK);
+            }
+        }
+        Schedule {
+            tilings: self.tilings,
+            warps: self.threads.div_ceil(WARP),
+            peel: false,
+            chains: 1,
+            vector_bytes: VECTOR_BYTES as u32,
+            branch_work: 24,
+            index: Kind::I32,
+        }
+    }
+
+    /// If a large operand is contiguous along another axis than the results are: each thread takes
+    /// a small block, which is contiguous for a whole sector of memory along that axis.
+    fn transposing(mut self) -> Option<Schedule> {
+        let tile = self.tile;
+        let (&inner, points) = (tile.domain.last()?, self.independent());
+        if tile.reductions().next().is_some() || points < 8.0 * BUSY || self.extent(inner) < 16 {
+            return None;
+        }
+        let strided = |stream: &&Stream| {
+            stream.strides[inner].is_some_and(|stride| stride.abs() > 1)
+                && tile.points(stream.axes) == points
+        };
+        let (across, size) = self.streams.iter().filter(strided).find_map(|stream| {
+            let across = members(stream.axes)
+                .find(|&axis| stream.is_contiguous(axis) && self.extent(axis) >= 8)?;
+            Some((across, stream.size))
+        })?;
+        self.tilings[across].run = ((32 / size) as u32)
+            .min(self.affordable(across))
+            .min(self.extent(across) as u32)
+            .min(16);
+        self.spread(inner, 2 * WARP);
+        self.spread(across, BLOCK);
+        Some(self.finish())
+    }
+
+    fn choose(mut self) -> Schedule {
+        let tile = self.tile;
+        let independent = self.independent();
+        let parallel = self.parallel();
+        let row = tile.domain.last().copied().filter(|&axis| tile.axes[axis].role == Role::Reduced);
+        let folded: Vec<usize> =
+            tile.reductions().next().map_or(Vec::new(), |(along, ..)| along.to_vec());
+        let Some(along) = row.or(folded
+            .iter()
+            .copied()
+            .max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis))))
+        else {
+            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / BUSY));
+            return self.finish();
+        };
+
+        let length = self.extent(along);
+        let is_scan = tile.axes[along].role == Role::Scanned;
+        let streamed =
+            (row.is_some() || self.is_streamed(along)) && length >= if is_scan { 16 } else { 8 };
+        let starved = independent < BUSY / 4.0 && length >= 64;
+        let one_warp =
+            is_scan || self.inline || tile.accumulator_bytes() * BLOCK as usize > MAX_SCRATCH / 2;
+        if streamed && !(tile.has_products() && length < 64)
+            || starved && (is_scan || parallel.is_empty())
+        {
+            // Threads share a row, each taking a vector or two, and keep it in registers if it fits.
+            self.vectorise(along, if is_scan { length as f64 / 32.0 } else { length as f64 / 4.0 });
+            let vectors = length.div_ceil(self.tilings[along].run as usize);
+            let threads =
+                (vectors / 2).clamp(WARP as usize, MAX_BLOCK as usize).next_power_of_two() as u32;
+            let crowded = independent >= 1024.0 && threads > 2 * BLOCK;
+            self.spread(
+                along,
+                if one_warp {
+                    WARP
+                } else if crowded {
+                    2 * BLOCK
+                } else {
+                    threads
+                },
+            );
+            if is_scan {
+                (self.tilings[along].lanes, self.threads) =
+                    (Share { count: WARP, stride: 1 }, WARP);
+            }
+            self.unroll(along, if self.tilings[along].run == 1 { 4 } else { 2 });
+        } else if starved {
+            // Too few results for a thread each: a sector's worth lie side by side, over the sum.
+            let inner = parallel[0];
+            self.spread(inner, 8);
+            self.spread(along, if one_warp { WARP } else { BLOCK });
+            self.unroll(along, 4);
+        } else {
+            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / BUSY));
+            self.unroll(along, 4);
+        }
+        for axis in
+            folded.into_iter().rev().filter(|&axis| axis != along && tile.axes[axis].extent <= 4)
+        {
+            self.unroll(axis, 2);
+        }
+        self.finish()
+    }
+
+    /// Whether the largest load is contiguous along `axis`.
+    fn is_streamed(&self, axis: usize) -> bool {
+        let loads = self.streams.iter().filter(|stream| !stream.is_store);
+        let most = loads.clone().map(|stream| self.tile.points(stream.axes)).fold(0.0, f64::max);
+        loads
+            .into_iter()
+            .any(|stream| stream.is_contiguous(axis) && self.tile.points(stream.axes) == most)
+    }
+}
