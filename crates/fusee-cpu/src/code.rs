@@ -64,7 +64,7 @@ impl CpuCode {
 
 /// A kernel's machine code, and its number of tasks.
 fn compile(plan: &Plan, index: usize, isa: Isa, dump: Option<Dump>) -> (Vec<u8>, u64) {
-    let function = lower(&plan.kernels[index], isa);
+    let function = fusee_native::lower(&plan.kernels[index], isa);
     if let Some(dump) = dump {
         dump(&format!("kernel{index}.lanes"), &function);
     }
@@ -127,18 +127,5 @@ impl Code for CpuCode {
         // SAFETY: the caller's promise.
         unsafe { self.routines[routine].run(operands, results, &*self.processor) };
         Ok(())
-    }
-}
-
-// Shadows nothing once `fusee_native` exports `lower`: the inner import then wins.
-fn lower(kernel: &fusee_plan::Kernel, isa: Isa) -> fusee_kernel::lane::Function {
-    #[allow(dead_code)]
-    fn lower(_: &fusee_plan::Kernel, _: Isa) -> fusee_kernel::lane::Function {
-        panic!("fusee_native has no `lower` yet")
-    }
-    {
-        #[allow(unused_imports)]
-        use fusee_native::*;
-        lower(kernel, isa)
     }
 }
