@@ -10,6 +10,9 @@ use fusee_runtime::{Dump, Error, Result, catch_panic};
 
 use crate::driver::{Function, Gpu};
 
+/// Lowering recurses through the operations of a fused group.
+const STACK_BYTES: usize = 64 << 20;
+
 /// A kernel as text.
 pub(crate) struct Source {
     name: String,
@@ -50,7 +53,8 @@ pub(crate) fn in_parallel<T: Send>(
     };
     let mut outcomes = std::thread::scope(|scope| {
         let threads = if count > 1 { cores().min(count) } else { 1 };
-        let spawn = |_| std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, share);
+        let spawn =
+            |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, share);
         let helpers: Vec<_> = (1..threads).flat_map(spawn).collect();
         let mut outcomes = share();
         outcomes.extend(helpers.into_iter().flat_map(|t| t.join().expect("panics are caught")));
