@@ -1,12 +1,10 @@
 """The entry point that JAX calls before it creates its backends."""
 
 import os
-import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from fusee import _jax
+from fusee import _jax, _paths
 
 # Each name in JAX_PLATFORMS, and the platform that its client reports. JAX turns on donation,
 # callbacks, DLPack and its compilation cache by the second name.
@@ -41,18 +39,5 @@ def _client(platform: str) -> Any:
     _jax.watch_handlers(platform)
     options = {"platform": platform, **_hooks.addresses()}
     if platform == "cuda":
-        options["library_dirs"] = os.pathsep.join(map(str, _nvidia_library_dirs()))
-    return _jax.create_client(_library(), options)
-
-
-def _library() -> Path:
-    folder = Path(__file__).parent / "_library"
-    for path in folder.glob("lib*"):
-        return path
-    raise RuntimeError(f"Fusee's library is missing from {folder}: install the package again")
-
-
-def _nvidia_library_dirs() -> list[Path]:
-    """Where NVIDIA's wheels, which the `cuda` extra installs, keep their libraries."""
-    folders = (Path(root, "nvidia").absolute() for root in sys.path)
-    return [folder for folder in folders if folder.is_dir()]
+        options["library_dirs"] = os.pathsep.join(map(str, _paths.nvidia_library_dirs()))
+    return _jax.create_client(_paths.library(), options)

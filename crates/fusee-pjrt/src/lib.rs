@@ -6,6 +6,7 @@
 mod abi;
 mod buffer;
 mod client;
+mod command;
 mod compile;
 mod device;
 mod element;

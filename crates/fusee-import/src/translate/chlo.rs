@@ -199,12 +199,15 @@ fn accumulate(
     reverse: bool,
 ) -> Values {
     let shape = b.shape(x);
-    let start = b.scalar(identity);
+    // A sum from either zero needs no further pass to add it.
+    let is_zero = |scalar: Scalar| scalar.to_f64() == Some(0.0);
+    let neutral = b.splat(initial).filter(|&x| x == identity || is_zero(x) && is_zero(identity));
+    let start = b.scalar(neutral.unwrap_or(identity));
     let combiner = Builder::combiner(op, identity.dtype);
     let prefixes = b.add(Op::Scan { dim, reverse, combiner }, &[x, start]);
     let others: Dims = other_dims(shape.len(), &[&[dim]]);
     let initial = b.broadcast(initial, &shape, &others);
-    let output = b.binary(op, initial, prefixes);
+    let output = if neutral.is_some() { prefixes } else { b.binary(op, initial, prefixes) };
     let last = if reverse { 0 } else { shape[dim] - 1 };
     let end = b.slice_dim(output, dim, last, last + 1);
     Values::from_slice(&[output, b.reshape(end, &pick(&shape, &others))])

@@ -2,7 +2,7 @@
 
 use fusee_graph::{
     self as graph, Builder, CustomCall, DType, Dims, Error, Literal, Op, Result, Scalar, Type,
-    Value, Values, ensure, inverse, pick,
+    Values, ensure,
 };
 
 use super::formula::filled;
