@@ -1,0 +1,176 @@
+//! A plan's kernels and routines, ready for the simulator and the reference interpreter.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use fusee_graph::{Literal, Routine, Type};
+use fusee_kernel::lane::{self, Function};
+use fusee_plan::{Base, Kernel, LibraryCall, Plan};
+use fusee_ptx::Launch;
+use fusee_ptx_sim::{Assembler, Module};
+use fusee_runtime::{Address, Code, Dump, Error, Result};
+
+use crate::ARCH;
+
+fn internal(fault: impl Display) -> Error {
+    Error::internal(fault.to_string())
+}
+
+/// A kernel and its grid.
+struct Grid {
+    kernel: Arc<fusee_ptx_sim::Kernel>,
+    blocks: u32,
+}
+
+impl Grid {
+    /// Runs the kernel on the addresses of `buffers`, and then `number` if there is one.
+    ///
+    /// # Safety
+    /// The buffers are valid, and the caller may write those that the kernel does.
+    unsafe fn launch(&self, buffers: &[Range<Address>], number: Option<u64>) -> Result<()> {
+        let arguments: Vec<_> =
+            buffers.iter().map(|buffer| buffer.start as u64).chain(number).collect();
+        // SAFETY: the caller's promise.
+        unsafe { self.kernel.launch(self.blocks, &arguments, buffers) }.map_err(internal)
+    }
+}
+
+/// Prints functions, and reads them back into the simulator.
+struct Loader<'a> {
+    /// Every entry so far, as one module.
+    module: String,
+    dump: Option<Dump<'a>>,
+}
+
+impl Loader<'_> {
+    fn load(&mut self, function: &Function, name: &str) -> Result<Grid> {
+        let dump = self.dump.unwrap_or(&|_, _| {});
+        dump(&format!("{name}.lanes"), function);
+        lane::check(function).map_err(internal)?;
+        let entry = fusee_ptx::entry(function, name, ARCH);
+        let text = fusee_ptx::module_header(ARCH) + &entry;
+        dump(&format!("{name}.ptx"), &text);
+        self.module += &entry;
+        let kernel = Module::parse(&text).map_err(internal)?.kernel(name);
+        let kernel = kernel.ok_or_else(|| internal("the entry has another name"))?;
+        Ok(Grid { kernel, blocks: function.tasks.try_into().map_err(internal)? })
+    }
+}
+
+/// The kernels of a sort.
+struct Sorter {
+    scratch: usize,
+    grids: Vec<Grid>,
+    launches: Vec<Launch>,
+}
+
+pub struct SimulatedCode {
+    /// Each kernel, with the bytes that it may touch at each of its arguments.
+    kernels: Vec<(Grid, Vec<usize>)>,
+    routines: Vec<(LibraryCall, Option<Sorter>)>,
+    size: usize,
+}
+
+impl SimulatedCode {
+    pub fn load(plan: &Plan, assembler: Option<&Assembler>, dump: Option<Dump>) -> Result<Self> {
+        let mut loader = Loader { module: fusee_ptx::module_header(ARCH), dump };
+        let mut kernels = Vec::new();
+        for (index, kernel) in plan.kernels.iter().enumerate() {
+            let grid = loader.load(&fusee_ptx::lower(kernel, ARCH), &format!("kernel{index}"))?;
+            kernels.push((grid, extents(plan, kernel)));
+        }
+        let mut routines = Vec::new();
+        for (index, call) in plan.routines.iter().enumerate() {
+            let mut sorter = None;
+            if let (Routine::ArgSort(keep), [keys]) = (&call.routine, &call.operands[..]) {
+                let length = keys.shape[keys.rank() - 1];
+                let sort =
+                    fusee_ptx::argsort(keys.count() / length, length, *keep, keys.dtype, ARCH);
+                let load = |(part, function)| loader.load(function, &format!("sort{index}_{part}"));
+                let grids = sort.kernels.iter().enumerate().map(load).collect::<Result<_>>()?;
+                sorter = Some(Sorter { scratch: sort.scratch, grids, launches: sort.launches });
+            }
+            routines.push((call.clone(), sorter));
+        }
+        if let Some(assembler) = assembler {
+            assembler.check(&loader.module, &ARCH.to_string()).map_err(internal)?;
+        }
+        Ok(SimulatedCode { kernels, routines, size: loader.module.len() })
+    }
+}
+
+/// The exact size of each argument, so that touching a neighbour in the arena is a fault.
+fn extents(plan: &Plan, kernel: &Kernel) -> Vec<usize> {
+    match kernel {
+        Kernel::Fused(fused) => {
+            let values = fused.graph.parameters().iter().chain(fused.graph.results());
+            values.map(|&value| fused.graph.ty(value).bytes()).collect()
+        }
+        Kernel::Resident(resident) => {
+            let bytes = |base: &Base| match *base {
+                Base::Parameter(index) => plan.parameters[index].bytes(),
+                Base::Result(index) => plan.results[index].ty.bytes(),
+                Base::Constant(index) => plan.constants[index].bytes().len(),
+                Base::Arena => plan.arena_bytes,
+            };
+            resident.bases.iter().map(bytes).collect()
+        }
+    }
+}
+
+impl Code for SimulatedCode {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    unsafe fn kernel(
+        &self,
+        kernel: usize,
+        args: &[Address],
+        _host: &mut dyn FnMut(u32) -> Result<()>,
+    ) -> Result<()> {
+        let (grid, extents) = &self.kernels[kernel];
+        let buffers: Vec<_> = args.iter().zip(extents).map(|(&at, bytes)| at..at + bytes).collect();
+        // SAFETY: these are the places that the caller gives the kernel.
+        unsafe { grid.launch(&buffers, None) }
+    }
+
+    unsafe fn routine(
+        &self,
+        routine: usize,
+        operands: &[Address],
+        results: &[Address],
+    ) -> Result<()> {
+        let (call, sorter) = &self.routines[routine];
+        if let Some(sorter) = sorter {
+            let mut scratch = vec![u64::MAX; sorter.scratch.div_ceil(size_of::<u64>())];
+            let buffers = [
+                (operands[0], call.operands[0].bytes()),
+                (results[0], call.results[0].bytes()),
+                (scratch.as_mut_ptr() as Address, sorter.scratch),
+            ];
+            let buffers = buffers.map(|(at, bytes)| at..at + bytes);
+            return sorter.launches.iter().try_for_each(|launch| {
+                // SAFETY: these are the caller's places, and `scratch`.
+                unsafe { sorter.grids[launch.kernel].launch(&buffers, Some(launch.argument)) }
+            });
+        }
+        let read = |(&at, ty): (&Address, &Type)| {
+            // SAFETY: the caller gives an operand of this type there.
+            Literal::new(ty.clone(), unsafe {
+                std::slice::from_raw_parts(at as *const u8, ty.bytes())
+            })
+        };
+        let operands: Vec<_> =
+            operands.iter().zip(&call.operands).map(read).collect::<Result<_, _>>()?;
+        for (&at, result) in
+            results.iter().zip(fusee_reference::run_routine(&call.routine, &operands)?)
+        {
+            let bytes = result.bytes();
+            // SAFETY: the caller gives room for this result there.
+            unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), at as *mut u8, bytes.len()) };
+        }
+        Ok(())
+    }
+}
