@@ -35,8 +35,9 @@ impl Addresses {
 
 /// A set of sorts of access to memory that can change.
 ///
-/// A uniform access is the whole warp's, but one lane does the store and every lane does the load.
-/// So the lanes must meet between one and any access that it could depend on.
+/// The lanes of the IR move in step, and a card's need not. So they meet before a store that
+/// follows a load, and on both sides of a uniform access, which is the whole warp's although one
+/// lane does the store and every lane the load. Lanes that are together anyway meet at no cost.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Touches(u8);
 
@@ -45,9 +46,11 @@ impl Touches {
     const UNIFORM_STORE: u8 = 2;
     const VARYING_LOAD: u8 = 4;
     const VARYING_STORE: u8 = 8;
-    const CONFLICTS: [(u8, u8); 2] = [
-        (Self::UNIFORM_LOAD, Self::UNIFORM_STORE | Self::VARYING_STORE),
-        (Self::UNIFORM_STORE, Self::VARYING_LOAD | Self::VARYING_STORE),
+    /// Earlier accesses, and the later ones that must wait for them.
+    const CONFLICTS: [(u8, u8); 3] = [
+        (Self::UNIFORM_LOAD | Self::VARYING_LOAD, Self::UNIFORM_STORE | Self::VARYING_STORE),
+        (Self::UNIFORM_STORE, Self::UNIFORM_LOAD | Self::VARYING_LOAD | Self::VARYING_STORE),
+        (Self::VARYING_STORE, Self::UNIFORM_LOAD | Self::UNIFORM_STORE),
     ];
     /// Where the bits for scratch memory start.
     const SCRATCH: u32 = 4;
@@ -63,11 +66,12 @@ impl Touches {
         Touches(if access.base == Base::Scratch { sort << Self::SCRATCH } else { sort })
     }
 
-    pub fn conflicts_with(self, other: Touches) -> bool {
-        let one_way = |a: u8, b: u8| Self::CONFLICTS.iter().any(|(x, y)| a & x != 0 && b & y != 0);
+    pub fn conflicts_with(self, later: Touches) -> bool {
         [0, Self::SCRATCH].into_iter().any(|space| {
-            let (a, b) = (self.0 >> space, other.0 >> space);
-            one_way(a, b) || one_way(b, a)
+            let (earlier, later) = (self.0 >> space, later.0 >> space);
+            Self::CONFLICTS
+                .iter()
+                .any(|(first, second)| earlier & first != 0 && later & second != 0)
         })
     }
 }

@@ -82,11 +82,25 @@ fn counter(arch: Arch) -> Function {
     probe.check(arch, [3])
 }
 
+/// Lanes overwrite what other lanes have just loaded.
+fn reversal(arch: Arch) -> Function {
+    let mut probe = Probe::new(arch, 1, 1);
+    let (value, own) = (probe.input(0, Kind::I64), probe.cell(0, 0, Kind::I64));
+    probe.b.store(&[value], Access { stride: -8, offset: 31 * 8, ..own });
+    probe.check(arch, random(6).take(32))
+}
+
 #[test]
 fn control_flow_agrees_with_the_interpreter() {
     for arch in ARCHES {
-        let functions =
-            [rotation(arch), branches(arch), exchange(arch, 1), exchange(arch, 32), counter(arch)];
+        let functions = [
+            rotation(arch),
+            branches(arch),
+            exchange(arch, 1),
+            exchange(arch, 32),
+            counter(arch),
+            reversal(arch),
+        ];
         assemble(&functions, arch);
     }
 }
