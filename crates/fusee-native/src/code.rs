@@ -82,10 +82,13 @@ pub enum Role {
     Effect,
 }
 
-/// What the allocator must know of an instruction's operation.
+/// What the passes must know of an instruction's operation.
 pub trait Operation {
     /// The registers that it overwrites. No input is put in one.
     fn clobbers(&self) -> RegisterSet;
+
+    /// Whether it may read memory that the function writes.
+    fn reads_mutable_memory(&self) -> bool;
 }
 
 /// One instruction.
@@ -230,6 +233,7 @@ impl<Op> Code<Op> {
     }
 
     /// Calls `visit` with each value that the node at `position` reads.
+    #[inline(always)]
     pub fn reads(&self, position: usize, mut visit: impl FnMut(Value)) {
         match self.nodes[position] {
             Node::Inst(ref inst) => {

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod code;
+mod interleave;
 mod schedule;
 #[cfg(all(test, target_arch = "x86_64", unix))]
 mod tests;

@@ -1,4 +1,4 @@
-//! The x86-64 back end: selection, folding of loads, allocation and encoding, in that order.
+//! The x86-64 back end: selection, folding of loads, interleaving, allocation and encoding.
 
 #[cfg(test)]
 mod decode;
@@ -13,13 +13,15 @@ use fusee_kernel::lane::Function;
 use crate::Isa;
 use crate::allocate::{Files, allocate};
 use crate::code::{Condition, Operation, Register, RegisterSet};
+use crate::interleave::interleave;
 use table::{Extent, Form, Row};
 
 /// Machine code for `function`.
 pub fn assemble(function: &Function, isa: Isa) -> Vec<u8> {
     let (mut code, memory) = select::select(function, isa);
-    let uses = code.sweep();
+    let mut uses = code.sweep();
     fold::fold_loads(&mut code, &uses, isa);
+    interleave(&mut code, &mut uses, files(isa));
     let allocation = allocate(&mut code, files(isa));
     emit::emit(&code, &allocation, memory)
 }
@@ -131,5 +133,9 @@ impl Operation for Op {
             Form::Call => !CALLEE_SAVED,
             _ => 0,
         }
+    }
+
+    fn reads_mutable_memory(&self) -> bool {
+        self.memory.is_some_and(|memory| !memory.read_only)
     }
 }
