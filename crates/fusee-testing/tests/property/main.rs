@@ -3,11 +3,15 @@
 //! `FUSEE_TEST_SEEDS=1000..5000` runs those seeds instead of the usual few. A failure names its
 //! seed, and shows the smallest program found that still fails.
 
+mod device;
 mod stepper;
 
 use std::ops::Range;
 
+use fusee_cpu::Cpu;
 use fusee_plan::{Splitting, Target};
+use fusee_runtime::Queue;
+use fusee_sim_device::{BUSY, SimulatedGpu};
 use fusee_testing::{Case, Runner, Scale};
 
 /// The seeds that run by default.
@@ -75,4 +79,37 @@ fn plans_for_cpus() {
 #[test]
 fn plans_for_gpus() {
     check(|case, seed| stepper::by_graphs(case, &varied(&Target::GPU, seed)));
+}
+
+#[test]
+fn lanes_of_every_width() {
+    check(|case, seed| {
+        let width = 4 << (seed / 2 % 4);
+        stepper::by_lanes(case, &varied(&Target::CPU, seed), width)
+    });
+}
+
+#[test]
+fn machine_code_gives_the_same_bits_on_any_number_of_threads() {
+    let on = |isa| [1, 3].map(|threads| Cpu::new(Some(threads), Some(isa)).ok().map(Queue::new));
+    let present: Vec<_> =
+        ["avx2", "avx512"].map(on).into_iter().filter_map(|[a, b]| a.zip(b)).collect();
+    assert!(!present.is_empty(), "this processor has no supported instruction set");
+    for (alone, together) in present {
+        check(|case, seed| {
+            let target = varied(&Target::CPU, seed);
+            let run = |queue| device::run(case, &target, queue).map_err(|error| error.to_string());
+            let (first, second) = (run(&alone)?, run(&together)?);
+            if first == second { Ok(first) } else { Err("the threads change the results".into()) }
+        });
+    }
+}
+
+#[test]
+fn ptx_in_the_simulator() {
+    let cards = [BUSY, 1, 64].map(|busy| Queue::new(SimulatedGpu::new(busy)));
+    check(|case, seed| {
+        let card = &cards[seed as usize % cards.len()];
+        device::run(case, &varied(&Target::GPU, seed), card).map_err(|error| error.to_string())
+    });
 }

@@ -1,7 +1,8 @@
 //! Runs a plan step by step in checked memory, with the reference for its libraries.
 
 use fusee_graph::{Literal, Type};
-use fusee_plan::{Base, Fused, Inline, Kernel, Place, Plan, Step, Target};
+use fusee_kernel::lane::{self, Machine};
+use fusee_plan::{Base, Fused, Inline, Kernel, POLL, Place, Plan, Step, Target};
 use fusee_testing::Case;
 
 /// What memory holds before it is written: a NaN in the usual float types.
@@ -19,6 +20,26 @@ pub fn by_graphs(case: &Case, target: &Target) -> Outcome<Vec<Literal>> {
     let launch: &Launch = &|stepper, memory, kernel, args, calls| match &plan.kernels[kernel] {
         Kernel::Fused(fused) => stepper.fused(memory, fused, args),
         Kernel::Resident(resident) => stepper.inline(memory, &resident.body, calls),
+    };
+    Stepper { plan: &plan, launch }.run(&case.args)
+}
+
+/// Runs the kernels for a processor with this many lanes in the lane interpreter.
+pub fn by_lanes(case: &Case, target: &Target, width: u32) -> Outcome<Vec<Literal>> {
+    let plan = fusee_plan::plan(&case.program, target).map_err(|error| error.to_string())?;
+    let machine = Machine { width, estimates: false, bfloat: false };
+    let functions: Vec<_> =
+        plan.kernels.iter().map(|kernel| fusee_native::lower_for(kernel, machine)).collect();
+    let launch: &Launch = &|stepper, memory, kernel, args, calls| {
+        let address = |place: &Place| lane::address(stepper.buffer(place.base), place.offset);
+        let (arguments, mut called): (Vec<u64>, _) = (args.iter().map(address).collect(), Ok(()));
+        let outcome = lane::interpret(&functions[kernel], memory, &arguments, |number, memory| {
+            if number != POLL {
+                called = stepper.step(memory, &calls[number as usize]);
+            }
+            called.is_err().into()
+        });
+        outcome.map_err(|fault| format!("kernel {kernel}: {fault}")).and(called)
     };
     Stepper { plan: &plan, launch }.run(&case.args)
 }
