@@ -9,5 +9,5 @@ mod sort;
 
 pub use arch::Arch;
 pub use print::{entry, module_header};
-pub use schedule::lower;
+pub use schedule::{BUSY, lower, lower_for};
 pub use sort::{Launch, Sort, argsort};

@@ -16,7 +16,7 @@ const MAX_BLOCK: u32 = 1024;
 /// The widest access of one thread.
 const VECTOR_BYTES: usize = 16;
 /// With this many threads the card is busy, and each may as well take several points.
-const BUSY: f64 = (1 << 15) as f64;
+pub const BUSY: u32 = 1 << 15;
 /// Roughly the most instructions that the points of one thread may take together.
 const STEP_BUDGET: u32 = 768;
 /// The shared memory that reductions across warps may use.
@@ -25,23 +25,32 @@ const MAX_TASKS: usize = 1 << 30;
 
 /// The function that computes `kernel` on `arch`.
 pub fn lower(kernel: &Kernel, arch: Arch) -> Function {
-    fusee_kernel::lower(kernel, &Gpu(arch.machine()))
+    lower_for(kernel, arch, BUSY)
 }
 
-struct Gpu(Machine);
+/// As [`lower`], for a card that this many threads keep `busy`. With few, small kernels get the
+/// schedules of large ones.
+pub fn lower_for(kernel: &Kernel, arch: Arch, busy: u32) -> Function {
+    fusee_kernel::lower(kernel, &Gpu { machine: arch.machine(), busy: busy.into() })
+}
+
+struct Gpu {
+    machine: Machine,
+    busy: f64,
+}
 
 impl Scheduler for Gpu {
     fn machine(&self) -> Machine {
-        self.0
+        self.machine
     }
 
     fn schedule(&self, fused: &Fused) -> (Tile, Schedule) {
         let cut = Tile::new(fused);
-        let (tile, mut schedule) = match Layout::new(&cut, false).transposing() {
+        let (tile, mut schedule) = match Layout::new(&cut, self.busy, false).transposing() {
             Some(schedule) => (cut, schedule),
             None => {
                 let flat = Tile::flat(fused);
-                let schedule = Layout::new(&flat, false).choose();
+                let schedule = Layout::new(&flat, self.busy, false).choose();
                 (flat, schedule)
             }
         };
@@ -54,7 +63,7 @@ impl Scheduler for Gpu {
 
     fn schedule_inline(&self, fused: &Fused) -> (Tile, Schedule) {
         let tile = Tile::flat(fused);
-        let schedule = Layout::new(&tile, true).choose();
+        let schedule = Layout::new(&tile, self.busy, true).choose();
         (tile, schedule)
     }
 
@@ -67,6 +76,8 @@ impl Scheduler for Gpu {
 struct Layout<'a> {
     tile: &'a Tile,
     streams: Vec<Stream>,
+    /// See [`BUSY`].
+    busy: f64,
     /// Whether the kernel is one block within a resident loop.
     inline: bool,
     tilings: Vec<Tiling>,
@@ -75,10 +86,11 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn new(tile: &'a Tile, inline: bool) -> Self {
+    fn new(tile: &'a Tile, busy: f64, inline: bool) -> Self {
         Layout {
             tile,
             streams: tile.streams(),
+            busy,
             inline,
             tilings: vec![Tiling::SERIAL; tile.axes.len()],
             threads: 1,
@@ -184,7 +196,7 @@ impl<'a> Layout<'a> {
     fn transposing(mut self) -> Option<Schedule> {
         let tile = self.tile;
         let (&inner, points) = (tile.domain.last()?, self.independent());
-        if tile.reductions().next().is_some() || points < 8.0 * BUSY || self.extent(inner) < 16 {
+        if tile.reductions().next().is_some() || points < 8.0 * self.busy || self.extent(inner) < 16 {
             return None;
         }
         let strided = |stream: &&Stream| {
@@ -217,7 +229,7 @@ impl<'a> Layout<'a> {
             .copied()
             .max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis))))
         else {
-            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / BUSY));
+            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / self.busy));
             return self.finish();
         };
 
@@ -225,7 +237,7 @@ impl<'a> Layout<'a> {
         let is_scan = tile.axes[along].role == Role::Scanned;
         let streamed =
             (row.is_some() || self.is_streamed(along)) && length >= if is_scan { 16 } else { 8 };
-        let starved = independent < BUSY / 4.0 && length >= 64;
+        let starved = independent < self.busy / 4.0 && length >= 64;
         let one_warp =
             is_scan || self.inline || tile.accumulator_bytes() * BLOCK as usize > MAX_SCRATCH / 2;
         if streamed && !(tile.has_products() && length < 64)
@@ -259,7 +271,7 @@ impl<'a> Layout<'a> {
             self.spread(along, if one_warp { WARP } else { BLOCK });
             self.unroll(along, 4);
         } else {
-            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / BUSY));
+            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / self.busy));
             self.unroll(along, 4);
         }
         for axis in

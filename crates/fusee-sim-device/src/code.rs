@@ -73,11 +73,17 @@ pub struct SimulatedCode {
 }
 
 impl SimulatedCode {
-    pub fn load(plan: &Plan, assembler: Option<&Assembler>, dump: Option<Dump>) -> Result<Self> {
+    pub fn load(
+        plan: &Plan,
+        busy: u32,
+        assembler: Option<&Assembler>,
+        dump: Option<Dump>,
+    ) -> Result<Self> {
         let mut loader = Loader { module: fusee_ptx::module_header(ARCH), dump };
         let mut kernels = Vec::new();
         for (index, kernel) in plan.kernels.iter().enumerate() {
-            let grid = loader.load(&fusee_ptx::lower(kernel, ARCH), &format!("kernel{index}"))?;
+            let grid = loader
+                .load(&fusee_ptx::lower_for(kernel, ARCH, busy), &format!("kernel{index}"))?;
             kernels.push((grid, extents(plan, kernel)));
         }
         let mut routines = Vec::new();

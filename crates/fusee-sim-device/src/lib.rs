@@ -15,6 +15,8 @@ use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, HostMemory, Pool, R
 
 use crate::code::SimulatedCode;
 
+pub use fusee_ptx::BUSY;
+
 /// The card that is simulated.
 const ARCH: Arch = Arch::SM_90;
 
@@ -24,13 +26,15 @@ const ASSEMBLED_ONE_IN: usize = 16;
 /// A simulated card, whose memory is the host's.
 pub struct SimulatedGpu {
     info: DeviceInfo,
+    busy: u32,
     memory: Pool,
     assembler: Option<Assembler>,
     loads: AtomicUsize,
 }
 
-impl Default for SimulatedGpu {
-    fn default() -> SimulatedGpu {
+impl SimulatedGpu {
+    /// A card that this many threads keep `busy`; see [`fusee_ptx::lower_for`].
+    pub fn new(busy: u32) -> SimulatedGpu {
         let info = DeviceInfo {
             name: format!("simulated {ARCH}"),
             ordinal: 0,
@@ -39,7 +43,7 @@ impl Default for SimulatedGpu {
             compute_capability: None,
         };
         let (memory, assembler) = (Pool::new(HostMemory), Assembler::from_environment());
-        SimulatedGpu { info, memory, assembler, loads: AtomicUsize::new(0) }
+        SimulatedGpu { info, busy, memory, assembler, loads: AtomicUsize::new(0) }
     }
 }
 
@@ -55,7 +59,7 @@ impl Device for SimulatedGpu {
     fn load(&self, plan: &Plan, dump: Option<Dump>) -> Result<Box<dyn Code>> {
         let sampled = self.loads.fetch_add(1, Ordering::Relaxed).is_multiple_of(ASSEMBLED_ONE_IN);
         let assembler = self.assembler.as_ref().filter(|_| sampled);
-        Ok(Box::new(SimulatedCode::load(plan, assembler, dump)?))
+        Ok(Box::new(SimulatedCode::load(plan, self.busy, assembler, dump)?))
     }
 
     fn pool(&self) -> &Pool {
