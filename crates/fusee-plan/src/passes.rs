@@ -4,6 +4,7 @@ use fusee_graph::{Builder, Error, Graph, Node, Op, Region, Result, Value, Values
 use smallvec::smallvec;
 
 use crate::Target;
+use crate::align::align_dot;
 use crate::contract::contract;
 use crate::expand::expand;
 use crate::products::lower_dot;
@@ -33,7 +34,9 @@ pub fn optimise(graph: &Region, target: &Target) -> Result<Region> {
 
 fn legalise(b: &mut Builder, op: &Op, args: &[Value], target: &Target) -> Result<Option<Values>> {
     match op {
-        Op::Dot(dot) => Ok(lower_dot(b, dot, args, target).map(|value| smallvec![value])),
+        Op::Dot(dot) => Ok(align_dot(b, dot, args, target.product_row_bytes)
+            .or_else(|| lower_dot(b, dot, args, target))
+            .map(|value| smallvec![value])),
         Op::Reduce(..) | Op::Scan { .. } => split(b, op, args, target),
         _ => expand(b, op, args, target),
     }

@@ -1,10 +1,11 @@
 //! Decides how each product is computed: by the library, as a reduction, or as a generated loop.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Dot, MatMul, Op, Routine, Scalar, Strided, Value, pick, strides,
+    Binary, Builder, DType, Dims, Dot, MatMul, Op, Scalar, Strided, Value, pick, strides,
 };
 
 use crate::Target;
+use crate::align::multiply;
 
 /// The type in which a product of `operands` with a `result` of that type is summed.
 pub fn accumulator(operands: DType, result: DType) -> DType {
@@ -48,7 +49,7 @@ pub(crate) fn lower_dot(
         let dtype = if native && dot.dtype == given { given } else { sum };
         let call =
             MatMul { batch, m, n, k, lhs: lhs_at, rhs: rhs_at, dtype, precision: dot.precision };
-        b.add(Op::Routine(Box::new(Routine::MatMul(call))), &[lhs, rhs])
+        multiply(b, call, [lhs, rhs], target.product_row_bytes)
     } else {
         return None;
     };

@@ -18,6 +18,8 @@ pub struct Target {
     pub library_dtypes: &'static [DType],
     /// Products of at most this many multiplications for each matrix are generated, and fuse.
     pub generated_product: usize,
+    /// The library multiplies at full speed only if rows are multiples of this many bytes.
+    pub product_row_bytes: usize,
     /// The order in which the library wants a filter's dimensions.
     pub filter_layout: FilterLayout,
     /// Whether the library's convolutions need equal, non-negative padding on both sides.
@@ -60,6 +62,7 @@ impl Target {
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 16,
+        product_row_bytes: 1,
         filter_layout: FilterLayout::FeaturesLast,
         symmetric_padding: false,
         uneven_padding: &[],
@@ -78,6 +81,7 @@ impl Target {
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 12,
+        product_row_bytes: 16,
         filter_layout: FilterLayout::FeaturesFirst,
         symmetric_padding: true,
         uneven_padding: &[DType::F16, DType::BF16],
