@@ -7,8 +7,20 @@ use super::{Fixed, Printer};
 use crate::arch::{Arch, WIDTH};
 
 impl Printer<'_> {
+    /// Defines `reg` as the value of `expr`.
+    pub(super) fn bind(&mut self, reg: Reg, expr: Expr) {
+        match expr {
+            Expr::Cast(cast @ (Cast::ToHalf | Cast::ToBfloat), a, _)
+                if self.arch >= Arch::SM_80 =>
+            {
+                self.round(reg, cast, a);
+            }
+            _ => self.homes[reg.index()] = Some(self.expr(expr)),
+        }
+    }
+
     /// Prints `expr`, and gives the place of its value.
-    pub(super) fn expr(&mut self, expr: Expr) -> Operand {
+    fn expr(&mut self, expr: Expr) -> Operand {
         match expr {
             Expr::Argument(position) => {
                 let result = self.fresh(Class::Wide);
@@ -26,9 +38,18 @@ impl Printer<'_> {
             }
             Expr::Lane => self.fixed(Fixed::Lane),
             Expr::Splat(a) => self.operand(a),
-            Expr::Unary(op, a) => self.unary(op, self.kind(a), self.operand(a)),
+            Expr::Unary(op, a) => {
+                let (kind, a) = (self.kind(a), self.operand(a));
+                self.unary(op, kind, a)
+            }
+            Expr::Binary(Binary::ShiftLeft, a, b)
+                if self.kind(a) == Kind::I32 && self.function.constant(b) == Some(16) =>
+            {
+                self.raise(a)
+            }
             Expr::Binary(op, a, b) => {
-                self.binary(op, self.kind(a), self.operand(a), self.operand(b))
+                let (kind, a, b) = (self.kind(a), self.operand(a), self.operand(b));
+                self.binary(op, kind, a, b)
             }
             Expr::Fma(a, b, c) => {
                 let (kind, sources) = (self.kind(a), [a, b, c].map(|reg| self.operand(reg)));
@@ -160,13 +181,8 @@ impl Printer<'_> {
             (Cast::Bits, ..) => return a,
             (Cast::ZeroExtend, ..) => "cvt.u64.u32",
             (Cast::FromHalf, ..) => "cvt.f32.f16",
-            (Cast::ToHalf, ..) if self.arch < Arch::SM_80 => "cvt.rn.f16.f32",
-            // The conversions of pairs run on a faster unit than those of single values.
-            (Cast::ToHalf | Cast::ToBfloat, ..) => {
-                let pair = if cast == Cast::ToHalf { "f16x2" } else { "bf16x2" };
-                let sources = [Operand::Immediate(Kind::F32, 0), a];
-                return self.compute(Class::Word, format_args!("cvt.rn.{pair}.f32"), &sources);
-            }
+            (Cast::ToHalf, ..) => "cvt.rn.f16.f32",
+            (Cast::ToBfloat, ..) => panic!("the function is for another machine"),
             (Cast::Value, Kind::I64, Kind::I32) => return self.low_word(a),
             (Cast::Value, Kind::I32, Kind::I64) => "cvt.s64.s32",
             (Cast::Value, Kind::F32, Kind::F64) => "cvt.f64.f32",

@@ -2,7 +2,7 @@
 
 use std::ops::BitOrAssign;
 
-use fusee_kernel::lane::{Access, Base, Kind, Mask, Reg};
+use fusee_kernel::lane::{Access, Base, Mask, Reg};
 use rustc_hash::FxHashMap;
 
 use super::operand::{Class, List, Operand};
@@ -190,7 +190,8 @@ impl Printer<'_> {
             address = self.sum((address, lane, access.stride));
         }
         if let Some(index) = access.index {
-            address = self.sum((address, self.operand(index), access.scale.into()));
+            let index = self.operand(index);
+            address = self.sum((address, index, access.scale.into()));
         }
         if access.offset.unsigned_abs() < 1 << 30 {
             return (address, access.offset);
@@ -216,39 +217,5 @@ impl Printer<'_> {
         self.addresses.known.insert(sum, address);
         self.addresses.order.push(sum);
         address
-    }
-
-    /// Defines `parts`, of `size` bytes each, as the pieces of one register.
-    fn unpack(&mut self, parts: &[Reg], register: Operand, size: u32) {
-        let width = i64::from(size) * 8;
-        for (position, part) in (0..).zip(parts) {
-            let start = Operand::word(position * width);
-            let mut piece =
-                |opcode, sources: &[Operand]| self.compute(Class::Word, opcode, sources);
-            let home = match position {
-                _ if parts.len() == 1 => register,
-                0 => piece("and.b32", &[register, Operand::word((1 << width) - 1)]),
-                _ if position + 1 == parts.len() as i64 => piece("shr.u32", &[register, start]),
-                _ => piece("bfe.u32", &[register, start, Operand::word(width)]),
-            };
-            self.homes[part.index()] = Some(home);
-        }
-    }
-
-    /// A value whose low bytes are the low `size` bytes of each part.
-    fn pack(&mut self, parts: &[Reg], size: u32) -> Operand {
-        if let [part] = *parts {
-            return match self.operand(part).untyped() {
-                Operand::Immediate(Kind::I32, bits) => {
-                    Operand::Immediate(Kind::I32, bits & ((1 << (8 * size)) - 1))
-                }
-                other => other,
-            };
-        }
-        let (low, high) = parts.split_at(parts.len() / 2);
-        // Each digit picks one byte of the result: 0 to 3 from `low`, and 4 to 7 from `high`.
-        let picks = if low.len() as u32 * size == 1 { 0x0040 } else { 0x5410 };
-        let sources = [self.pack(low, size), self.pack(high, size), Operand::word(picks)];
-        self.compute(Class::Word, "prmt.b32", &sources)
     }
 }

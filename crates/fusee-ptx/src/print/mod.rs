@@ -13,14 +13,18 @@ macro_rules! emit {
 
 mod expr;
 mod memory;
+mod narrow;
 mod operand;
 
 use std::fmt::{self, Write};
+use std::ops::Range;
 
 use fusee_kernel::lane::{Arm, Function, If, Kind, Loop, Reg, Stmt};
+use rustc_hash::FxHashMap;
 
 use crate::arch::{Arch, WIDTH};
 use memory::{Addresses, Touches};
+use narrow::Half;
 use operand::{Class, Operand};
 
 /// What a module for `arch` starts with. Any number of [entries](entry) follow it.
@@ -50,7 +54,7 @@ pub fn entry(function: &Function, name: &str, arch: Arch) -> String {
     if function.scratch > 0 {
         text += &format!("\t.shared .align 64 .b8 scratch[{}];\n", function.scratch);
     }
-    text + &printer.preamble + &printer.text + "\tret;\n}\n"
+    text + &printer.preamble + &printer.needed_text() + "\tret;\n}\n"
 }
 
 /// Values that the entry makes once, at its start, if anything uses them.
@@ -70,6 +74,11 @@ struct Printer<'a> {
     text: String,
     /// Where each register of the function lives, once it is defined.
     homes: Vec<Option<Operand>>,
+    /// Whether an instruction reads each register of the function.
+    read: Vec<bool>,
+    /// The stretches of `text` that only define a register which may go unread, in order.
+    optional: Vec<(Reg, Range<usize>)>,
+    halves: FxHashMap<Reg, Half>,
     /// How many registers of each class are in use.
     counts: [u32; Class::ALL.len()],
     labels: u32,
@@ -89,6 +98,9 @@ impl<'a> Printer<'a> {
             preamble: String::new(),
             text: String::new(),
             homes: vec![None; function.reg_count()],
+            read: vec![false; function.reg_count()],
+            optional: Vec::new(),
+            halves: FxHashMap::default(),
             counts: Default::default(),
             labels: 0,
             fixed: Default::default(),
@@ -127,7 +139,8 @@ impl<'a> Printer<'a> {
         *self.homes[reg.index()].insert(home)
     }
 
-    fn operand(&self, reg: Reg) -> Operand {
+    fn operand(&mut self, reg: Reg) -> Operand {
+        self.read[reg.index()] = true;
         match self.function.constant(reg) {
             Some(bits) => Operand::Immediate(self.kind(reg), bits),
             None => self.homes[reg.index()].expect("a register is used before it is defined"),
@@ -183,7 +196,7 @@ impl<'a> Printer<'a> {
         let outer = self.addresses.mark();
         for stmt in body {
             match stmt {
-                Stmt::Let(reg, expr) => self.homes[reg.index()] = Some(self.expr(*expr)),
+                Stmt::Let(reg, expr) => self.bind(*reg, *expr),
                 Stmt::Load(parts, access) => self.load(parts, access),
                 Stmt::Store(parts, access) => self.store(parts, access),
                 Stmt::Loop(repeated) => self.repeat(repeated),
@@ -209,7 +222,8 @@ impl<'a> Printer<'a> {
         let mut currents = Vec::new();
         for carried in &repeated.carried {
             let current = self.define(carried.current);
-            self.assign(current, self.operand(carried.init));
+            let init = self.operand(carried.init);
+            self.assign(current, init);
             currents.push(current);
         }
         let top = self.new_label();
@@ -263,7 +277,8 @@ impl<'a> Printer<'a> {
     fn arm(&mut self, arm: &Arm, results: &[Operand]) {
         self.block(&arm.body);
         for (&result, &given) in results.iter().zip(&arm.yields) {
-            self.assign(result, self.operand(given));
+            let given = self.operand(given);
+            self.assign(result, given);
         }
     }
 }

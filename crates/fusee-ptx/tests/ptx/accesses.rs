@@ -97,6 +97,37 @@ fn every_form_of_access_agrees_with_the_interpreter() {
 }
 
 #[test]
+fn halves_are_widened_and_rounded_in_pairs() {
+    let finite = |bits: u64| (bits & 0x3fff_bfff_bfff_3fff).to_le_bytes();
+    let input: Vec<_> = random(7).flat_map(finite).take(512).collect();
+    for cast in [Cast::ToHalf, Cast::ToBfloat] {
+        let mut b = Builder::new(Arch::SM_80.machine());
+        let [from, to] = [0, 1].map(|i| Base::Global(b.argument(i)));
+        let [from, to] =
+            [from, to].map(|base| Access { stride: 16, align: 16, ..Access::new(base, 2) });
+        let mut halves = b.load(Kind::I32, 8, from);
+        // The first pair is copied, and the others are widened and rounded twice.
+        for half in &mut halves[2..] {
+            for _ in 0..2 {
+                let bits = b.binary_int(Binary::ShiftLeft, *half, 16);
+                let (value, factor) =
+                    (b.cast(Cast::Bits, bits, Kind::F32), b.float(Kind::F32, 0.7));
+                let product = b.mul(value, factor);
+                *half = b.cast(cast, product, Kind::I32);
+            }
+        }
+        b.store(&halves, to);
+        let function = b.finish(2, 1, 1);
+        agree(&function, Arch::SM_80, &[input.clone(), vec![0; 512]]);
+        let text = entry(&function, "scale", Arch::SM_80);
+        let counts =
+            ["cvt.", "shl.", "and.", "shr.", "prmt."].map(|opcode| text.matches(opcode).count());
+        assert_eq!(counts, [6 + 3, 3, 3, 0, 0], "{text}");
+        assemble(&[function], Arch::SM_80);
+    }
+}
+
+#[test]
 fn aligned_parts_share_one_address_and_one_instruction() {
     let mut b = Builder::new(Arch::SM_90.machine());
     let base = Base::Global(b.argument(0));
