@@ -31,7 +31,7 @@ pub(crate) fn expand(
         Op::TopK(k) => Some(sort::top_k(b, *k, args[0])),
         Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args),
         Op::SelectAndScatter(windows, regions) => {
-            Some(one(window::select_and_scatter(b, windows, regions, args)?))
+            Some(one(window::select_and_scatter(b, windows, regions, args)))
         }
         Op::Conv(conv) => convolution::to_library(b, conv, [args[0], args[1]], target).map(one),
         Op::Scatter(scatter) if target.parallel_scatter && !scatter.unique => {

@@ -1,8 +1,8 @@
 //! Windowed operations: cumulative reductions, and the gradient of pooling.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Direction, Graph, Indexing, Op, Region, Result, Scalar, Scatter,
-    Type, Value, Values, Window, other_dims, strides,
+    Binary, Builder, DType, Dims, Direction, Graph, Indexing, Op, Region, Scalar, Scatter, Type,
+    Value, Values, Window, other_dims, strides,
 };
 use smallvec::smallvec;
 
@@ -65,18 +65,19 @@ pub(super) fn select_and_scatter(
     windows: &[Window],
     [select, scatter]: &[Region; 2],
     args: &[Value],
-) -> Result<Value> {
+) -> Value {
     let (x, source) = (args[0], args[1]);
     let shape = b.shape(x);
     let mut result = b.broadcast(args[2], &shape, &[]);
     let overlaps: Dims = windows.iter().map(|w| w.size.div_ceil(w.stride)).collect();
     let terms = overlaps.iter().fold(1usize, |terms, &n| terms.saturating_mul(n));
     let plain = |w: &Window| w.low >= 0 && w.dilation == 1 && w.input_dilation == 1;
-    if terms > MOST_OVERLAPS || !windows.iter().all(plain) {
+    let asks = terms <= MOST_OVERLAPS && windows.iter().all(plain);
+    let Some((op, identity)) = scatter.as_monoid().filter(|_| asks) else {
         let positions = positions(b, &shape, &(0..shape.len()).collect::<Dims>());
         let chosen = choose(b, windows, select, x, positions);
-        return Ok(scatter_flat(b, result, chosen, source, scatter));
-    }
+        return scatter_flat(b, result, chosen, source, scatter);
+    };
 
     let positions = positions(b, &shape, &moving_dims(windows));
     let chosen = choose(b, windows, select, x, positions);
@@ -86,10 +87,11 @@ pub(super) fn select_and_scatter(
         let back: Dims = steps.iter().zip(&overlaps).map(|(step, n)| term / step % n).collect();
         let [chosen, source] = [chosen, source].map(|v| spread(b, v, windows, &back, &shape));
         let is_chosen = b.compare(Direction::Eq, chosen, positions);
-        let combined = b.map(scatter, &shape, &[result, source])?[0];
-        result = b.select(is_chosen, combined, result);
+        let nothing = b.full(&shape, identity);
+        let share = b.select(is_chosen, source, nothing);
+        result = b.binary(op, result, share);
     }
-    Ok(result)
+    result
 }
 
 /// Each element's row-major position within `dims` alone.
