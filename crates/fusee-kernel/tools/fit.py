@@ -110,7 +110,7 @@ def common_fits(double: bool) -> list[Fit]:
             0.1716**2,
             8 if double else 3,
         ),
-        sine("SIN", 0.786 if double else 0.792, 6 if double else 3),
+        sine("SIN", 0.792, 7 if double else 3),
         Fit(
             "COS",
             "cos(r) = 1 - z / 2 + z^2 P(z), z = r^2",
@@ -120,7 +120,7 @@ def common_fits(double: bool) -> list[Fit]:
             0.792**2,
             6 if double else 3,
         ),
-        odd("ATAN", "atan(q) = q + q z P(z), z = q^2", mp.atan, 0.5, 13 if double else 5),
+        odd("ATAN", "atan(q) = q + q z P(z), z = q^2", mp.atan, 0.4143, 11 if double else 5),
         Fit(
             "ERF",
             "erf(x) = x + x P(z), z = x^2",

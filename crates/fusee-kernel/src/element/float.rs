@@ -81,12 +81,16 @@ pub fn reduce_precision(a: Typed, exponent_bits: u32, mantissa_bits: u32) -> Typ
     if mantissa_bits < format.mantissa_bits {
         let dropped = i64::from(format.mantissa_bits - mantissa_bits);
         let rounded = round_bits(a.bits(), dropped) & (-1 << dropped);
-        reduced = Typed::from_bits(a.dtype, rounded.unless(a.value.is_nan(), a.bits()));
+        // With no mantissa there is no NaN, and StableHLO's interpreter gives infinity.
+        let infinity = rounded.like(format.encode(f64::INFINITY) as i64);
+        let nan = if mantissa_bits == 0 { infinity } else { a.bits() };
+        reduced = Typed::from_bits(a.dtype, rounded.unless(a.value.is_nan(), nan));
     }
     if exponent_bits < format.exponent_bits {
         let (bias, size) = ((1 << (exponent_bits - 1)) - 1, reduced.value.abs());
         let size = size.unless(size.ge(two_to(bias + 1)), f64::INFINITY);
-        reduced = exact(a.dtype, size.unless(size.lt(two_to(1 - bias)), 0.0).times_sign(a.value));
+        reduced =
+            exact(a.dtype, size.unless(size.lt(two_to(1 - bias)), 0.0).times_sign(reduced.value));
     }
     reduced
 }

@@ -191,6 +191,8 @@ impl Builder {
 
         let known: Option<SmallVec<[u64; 3]>> =
             operands.iter().map(|&reg| self.constant(reg)).collect();
+        // Only the processor knows the last bits of its estimates.
+        let known = known.filter(|_| !matches!(expr, Expr::Unary(op, _) if op.is_estimate()));
         if let Some(bits) = known.and_then(|known| evaluate(expr, last, &known)) {
             return self.bits(kind, bits);
         }

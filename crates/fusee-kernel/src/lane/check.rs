@@ -1,7 +1,7 @@
 //! Checks that a function keeps the rules of the lane IR.
 
 use super::{Access, Base, Binary, Cast, Expr, Fault, Function, Kind, Mask, Reg, Relation};
-use super::{Shuffle, Stmt, Ty, Unary};
+use super::{Shuffle, Stmt, Ty};
 
 const CONDITION: Ty = Ty { kind: Kind::Bool, varying: false };
 
@@ -115,13 +115,7 @@ impl Checker<'_> {
             Expr::Warp => (true, Ty { kind: I32, varying: false }),
             Expr::Lane => (true, Ty { kind: I32, varying: true }),
             Expr::Splat(_) => (!varying, Ty { kind, varying: true }),
-            Expr::Unary(
-                Unary::Exp2Estimate
-                | Unary::Log2Estimate
-                | Unary::ReciprocalEstimate
-                | Unary::RsqrtEstimate,
-                _,
-            ) => (kind == F32, ty),
+            Expr::Unary(op, _) if op.is_estimate() => (kind == F32, ty),
             Expr::Unary(..) | Expr::Fma(..) => (float, ty),
             Expr::Binary(Binary::And | Binary::Or | Binary::Xor, ..) => (!float, ty),
             Expr::Binary(

@@ -114,6 +114,14 @@ pub enum Unary {
     RsqrtEstimate,
 }
 
+impl Unary {
+    /// Whether this is one of the estimates, whose last bits differ between processors.
+    pub const fn is_estimate(self) -> bool {
+        use Unary::*;
+        matches!(self, Exp2Estimate | Log2Estimate | ReciprocalEstimate | RsqrtEstimate)
+    }
+}
+
 /// Operations on two operands of one kind, which the result has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Binary {

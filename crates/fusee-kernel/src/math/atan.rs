@@ -1,10 +1,12 @@
 //! The angle of a point.
 
+use std::f64::consts::SQRT_2;
+
 use super::coefficients::{double, single};
 use super::pair::HALF_PI;
 use super::{Pair, Value, two_to};
 
-/// The angle from the positive x axis to `(x, y)`, within 0.9 ULPs.
+/// The angle from the positive x axis to `(x, y)`, within 0.55 ULPs where it is a normal number.
 pub fn atan2<'a>(y: Value<'a>, x: Value<'a>) -> Value<'a> {
     let steep = y.abs().gt(x.abs());
     let (short, long) = (y.abs().unless(steep, x.abs()), x.abs().unless(steep, y.abs()));
@@ -15,14 +17,11 @@ pub fn atan2<'a>(y: Value<'a>, x: Value<'a>) -> Value<'a> {
     let short = (short * scale).unless(infinite, x.like(0.0).unless(short.eq(long), 1.0));
     let long = (long * scale).unless(infinite | long.eq(0.0), 1.0);
 
-    // Above one half, the angle is measured from the diagonal.
-    let diagonal = (short + short).gt(long);
-    let numerator = short.unless(diagonal, short - long);
-    let q = Pair::from(numerator).over(Pair::ordered_sum(long, short.provided(diagonal, 0.0)));
-    let z = q.high * q.high;
-    let series = z.polynomial(x.by_kind(single::ATAN, double::ATAN));
-    let slope = z.fma(z.fma(0.8, -1.0), 1.0);
-    let angle = Pair { high: q.high, low: (q.high * z).fma(series, q.low * slope) };
+    // The angle is measured from the axis or from the diagonal, whichever is nearer.
+    let diagonal = short.gt(long * (SQRT_2 - 1.0));
+    let above = Pair::ordered_sum(-long.provided(diagonal, 0.0), short);
+    let below = Pair::ordered_sum(long, short.provided(diagonal, 0.0));
+    let angle = above.over(below).odd_series(x.by_kind(single::ATAN, double::ATAN));
 
     // The result is a number of quarter turns, plus or minus that angle.
     let leftward = x.bits().lt(0);

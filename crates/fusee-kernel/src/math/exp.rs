@@ -97,16 +97,15 @@ pub fn exp_wide(x: Value) -> Value {
     exp_near_zero(exponent.n.fma(-LN_2.0, x), wide::EXP) * exponent.power()
 }
 
-/// `e^x` of a normalised pair, within 0.7 ULPs where it is a normal number.
+/// `e^x` of a normalised pair, within 0.6 ULPs where it is a normal number.
 pub fn exp_of_pair(x: Pair) -> Value {
     let high = saturated(x.high, 1.0);
     let exponent = Exponent::nearest(high, LOG2_E.0, 2 * high.bias());
     let (ln2_high, ln2_low) = LN_2.parts(high);
-    let r = exponent.n.fma(-ln2_high, high);
-    let r_low = exponent.n.fma(-ln2_low, x.low.provided(high.eq(x.high), 0.0));
-    let linear = Pair::ordered_sum(r.like(1.0), r);
-    let rest = (r * r).fma(r.polynomial(r.by_kind(single::EXP, double::EXP)), linear.low);
-    exponent.scale(linear.high + r_low.fma(linear.high + rest, rest))
+    let low = x.low.provided(high.eq(x.high), 0.0);
+    let r = Pair { high: exponent.n.fma(-ln2_high, high), low: exponent.n.fma(-ln2_low, low) };
+    let growth = r.plus_smaller(r * r * r.polynomial(high.by_kind(single::EXP, double::EXPM1)));
+    exponent.scale(Pair::from(high.like(1.0)).plus_smaller(growth).rounded())
 }
 
 /// `e^x - 1`, within 2 ULPs.

@@ -105,13 +105,15 @@ fn natural(Split { r, steps }: Split) -> Value {
     if r.kind() == Kind::F32 {
         return steps.fma(LN_2.0 * unit(r), a.fma(b, r));
     }
-    // The high part is rounded down, so that an infinite `n` gives both terms one sign.
     steps.fma(-LN_2.0, a.fma(b, steps * -LN_2.1) + r)
 }
 
-/// The natural logarithm, within 1 ULP.
+/// The natural logarithm: within 1 ULP for `F32`, and 0.52 for `F64`.
 pub fn log(x: Value) -> Value {
-    natural(split(x))
+    if x.kind() == Kind::F32 {
+        return natural(split(x));
+    }
+    with_specials(x, by_atanh(x, |s| s.odd_series(double::ATANH)).rounded(), 1.0)
 }
 
 /// The binary logarithm, within 1.5 ULPs. It is exact at powers of two.
@@ -144,12 +146,18 @@ pub fn log_wide(x: Value) -> Value {
     steps.to(Kind::F64).fma(LN_2.0 * unit(x), small)
 }
 
-/// The logarithm of a positive finite number, with about a dozen bits to spare.
+/// The logarithm of a positive finite number, with the precision that a large exponent needs.
 pub fn log_as_pair(x: Value) -> Pair {
+    by_atanh(x, |s| {
+        let z = s * s;
+        let rest = z * z.polynomial(x.by_kind(single::ATANH_TAIL, double::ATANH_TAIL));
+        s.plus_smaller(s * z * THIRD.pair(x).plus_smaller(rest))
+    })
+}
+
+/// The logarithm of a positive finite number, as `n ln 2 + 2 atanh(r / (2 + r))`.
+fn by_atanh<'a>(x: Value<'a>, atanh: impl FnOnce(Pair<'a>) -> Pair<'a>) -> Pair<'a> {
     let Split { r, steps } = split_finite(x, FRAC_1_SQRT_2);
     let s = Pair::from(r).over(Pair::ordered_sum(x.like(2.0), r));
-    let z = s * s;
-    let rest = z.high.polynomial(x.by_kind(single::ATANH_TAIL, double::ATANH_TAIL)) * z.rounded();
-    let atanh = s.plus_smaller(s * z * THIRD.pair(x).plus_smaller(rest.into()));
-    LN_2.pair(x).times(steps * unit(x)).plus_smaller(atanh.map(|part| part * 2.0))
+    LN_2.pair(x).times(steps * unit(x)).plus_smaller(atanh(s).map(|part| part * 2.0))
 }

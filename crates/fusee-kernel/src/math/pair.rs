@@ -71,6 +71,18 @@ impl<'a> Pair<'a> {
         Pair { high, low: self.low.fma(factor, low) }
     }
 
+    /// A polynomial whose constant term is the largest by far, and alone gets the extra precision.
+    pub fn polynomial(self, coefficients: &[f64]) -> Self {
+        let x = self.rounded();
+        Pair::ordered_sum(x.like(coefficients[0]), x.polynomial(&coefficients[1..]) * x)
+    }
+
+    /// `x + x z P(z)`, where `z` is the square of this small `x`.
+    pub fn odd_series(self, coefficients: &[f64]) -> Self {
+        let z = self * self;
+        self.plus_smaller(self * z * z.polynomial(coefficients))
+    }
+
     /// The same number with the nearest float as its high part.
     pub fn normalised(self) -> Self {
         Pair::ordered_sum(self.high, self.low)

@@ -94,20 +94,15 @@ fn reduce_huge(x: Value, grid: Grid) -> (Value, Pair) {
 }
 
 /// The sine and cosine of the distance from a quarter turn, in the precision that `x` needs.
-fn near_zero<'a>(x: Value<'a>, Pair { high: r, low }: Pair<'a>) -> [Pair<'a>; 2] {
-    let z = r * r;
+fn near_zero<'a>(x: Value<'a>, r: Pair<'a>) -> [Pair<'a>; 2] {
     if x.kind() == Kind::F32 {
+        let (r, z) = (r.high, r.high * r.high);
         let sine = (r * z).fma(z.polynomial(single::SIN), r);
         return [sine.into(), z.polynomial(single::COS).fma(z, -0.5).fma(z, 1.0).into()];
     }
-    let square = Pair::product(r, r);
-    let parabola = Pair::ordered_sum(r.like(1.0), z * -0.5);
-    let cube = square.times(r);
-    let series = z.polynomial(double::SIN);
-    let sine = cube.high.fma(series, cube.low.fma(series, low * parabola.high));
-    let lost = square.low.fma(-0.5, (-r).fma(low, parabola.low));
-    let cosine = (z * z).fma(z.polynomial(double::COS), lost);
-    [Pair { high: r, low: sine }, Pair { high: parabola.high, low: cosine }]
+    let z = r * r;
+    let parabola = Pair::from(x.like(1.0)).plus_smaller(z.map(|part| part * -0.5));
+    [r.odd_series(double::SIN), parabola.plus_smaller(z * z * z.polynomial(double::COS))]
 }
 
 /// The sine and the cosine, with the errors of [`sin`] and [`cos`].
@@ -128,7 +123,7 @@ fn sine_wide(x: Value, phase: f64) -> Value {
     (sine.bits() ^ (n << 63)).as_float().to(Kind::F32)
 }
 
-/// The sine: for `F32` within 0.51 ULPs, or 2 on a GPU; for `F64` within 0.8.
+/// The sine: within 0.51 ULPs, or 2 for `F32` on a GPU.
 pub fn sin(x: Value) -> Value {
     if may_widen(x) { sine_wide(x, 0.0) } else { sin_cos(x).0 }
 }
@@ -138,7 +133,7 @@ pub fn cos(x: Value) -> Value {
     if may_widen(x) { sine_wide(x, 0.5) } else { sin_cos(x).1 }
 }
 
-/// The tangent: for `F32` within 0.6 ULPs, or 4 on a GPU; for `F64` within 1.
+/// The tangent: within 0.6 ULPs, or 4 for `F32` on a GPU.
 pub fn tan(x: Value) -> Value {
     let Reduced { n, r } = reduce(x, QUARTER_TURNS);
     let precise = x.kind() == Kind::F64;
