@@ -1,17 +1,13 @@
 //! Turns lane functions into kernels on a GPU, using every core.
 
 use std::cmp::Reverse;
-use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fusee_kernel::lane;
 use fusee_ptx::Arch;
-use fusee_runtime::{Dump, Error, Result, catch_panic};
+use fusee_runtime::{Dump, Error, Result};
 
 use crate::driver::{Function, Gpu};
-
-/// Lowering recurses through the operations of a fused group.
-const STACK_BYTES: usize = 64 << 20;
+use crate::parallel::{cores, in_parallel};
 
 /// A kernel as text.
 pub(crate) struct Source {
@@ -35,33 +31,6 @@ impl Source {
         }
         Self { name, ptx, blocks: function.tasks, threads: function.warps * function.width }
     }
-}
-
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZero::get)
-}
-
-/// Calls `work` for each index below `count`, on the calling thread and as many more as help.
-pub(crate) fn in_parallel<T: Send>(
-    count: usize,
-    work: impl Fn(usize) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let next = AtomicUsize::new(0);
-    let share = || -> Vec<(usize, Result<T>)> {
-        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        indices.take_while(|&i| i < count).map(|i| (i, catch_panic(|| work(i)))).collect()
-    };
-    let mut outcomes = std::thread::scope(|scope| {
-        let threads = if count > 1 { cores().min(count) } else { 1 };
-        let spawn =
-            |_| std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, share);
-        let helpers: Vec<_> = (1..threads).flat_map(spawn).collect();
-        let mut outcomes = share();
-        outcomes.extend(helpers.into_iter().flat_map(|t| t.join().expect("panics are caught")));
-        outcomes
-    });
-    outcomes.sort_unstable_by_key(|&(index, _)| index);
-    outcomes.into_iter().map(|(_, outcome)| outcome).collect()
 }
 
 /// Deals items of these sizes into at most `most` groups, each to the lightest, largest first.
@@ -107,12 +76,5 @@ mod tests {
     fn a_large_kernel_gets_a_module_to_itself() {
         assert_eq!(balance(&[2, 9, 3, 1, 2], 2), [vec![1], vec![2, 0, 4, 3]]);
         assert_eq!(balance(&[5], 16), [[0]]);
-    }
-
-    #[test]
-    fn parallel_work_keeps_its_order_and_reports_a_panic() {
-        assert_eq!(in_parallel(100, Ok).unwrap(), Vec::from_iter(0..100));
-        let failed = in_parallel(9, |index| if index == 5 { panic!("five") } else { Ok(()) });
-        assert!(failed.unwrap_err().message().contains("five"));
     }
 }

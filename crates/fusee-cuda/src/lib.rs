@@ -8,6 +8,7 @@ mod driver;
 mod kernels;
 mod libraries;
 mod loader;
+mod parallel;
 mod program;
 mod small;
 #[cfg(test)]

@@ -8,8 +8,9 @@ use fusee_ptx::{Launch, Sort};
 use fusee_runtime::{Address, Code, Dump, Error, Recorder, Recording, Result};
 
 use crate::driver::{Function, Gpu};
-use crate::kernels::{self, Source, in_parallel};
+use crate::kernels::{self, Source};
 use crate::libraries::{self, Libraries, Prepared};
+use crate::parallel::in_parallel;
 use crate::small;
 
 /// A recording holds on to its scratch memory. A routine that needs more than this runs long enough
@@ -62,10 +63,6 @@ impl Program {
                 Served::Library(prepared.map_err(|error| at_a_use(error, plan, index))?)
             });
         }
-        libraries::warm(routines.iter().filter_map(|routine| match routine {
-            Served::Library(prepared) => Some(prepared),
-            Served::Kernels { .. } => None,
-        }));
 
         let sources = in_parallel(plan.kernels.len() + extra.len(), |index| {
             Ok(match index.checked_sub(plan.kernels.len()) {
@@ -81,6 +78,12 @@ impl Program {
         })?;
         let (functions, code_bytes) = kernels::load(gpu, &sources)?;
         let kernels = functions.into_iter().zip(sources.iter().map(|s| s.blocks)).collect();
+
+        // Not sooner: a library that is loading holds locks which the assembler needs.
+        libraries::warm(routines.iter().filter_map(|routine| match routine {
+            Served::Library(prepared) => Some(prepared),
+            Served::Kernels { .. } => None,
+        }));
         Ok(Self { kernels, routines, code_bytes, gpu: gpu.clone() })
     }
 }

@@ -12,8 +12,15 @@ use fusee_runtime::{Address, Fence, Result};
 use super::{Event, Gpu, api};
 use crate::loader::Owned;
 use crate::lock;
+use crate::parallel::in_parallel;
 
 const CHUNK_BYTES: usize = 2 << 20;
+
+/// One core copies at a fraction of the bus's speed, so a large transfer is shared among this many.
+const THREADS: usize = 4;
+
+/// A thread is worth starting for a share of this size.
+const LEAST_SHARE: usize = 8 * CHUNK_BYTES;
 
 /// How many chunks of uploads may wait for the GPU before the host waits too.
 const UPLOAD_CHUNKS: usize = 8;
@@ -44,7 +51,7 @@ impl Chunk {
 /// A GPU's pinned memory, which is allocated when first needed.
 #[derive(Default)]
 pub(super) struct Staging {
-    uploads: Mutex<Ring>,
+    uploads: [Mutex<Ring>; THREADS],
     idle_downloads: Mutex<Vec<Chunk>>,
 }
 
@@ -79,15 +86,35 @@ impl Ring {
     }
 }
 
+/// The size of each thread's share of a transfer.
+fn share_of(bytes: usize) -> usize {
+    bytes.div_ceil(THREADS).next_multiple_of(CHUNK_BYTES).max(LEAST_SHARE)
+}
+
 impl Gpu {
     /// Queues a copy from the host. `from` may change as soon as this returns.
     ///
     /// # Safety
     /// `to` starts `from.len()` bytes of the GPU's memory.
-    pub(crate) unsafe fn upload(&self, mut to: Address, mut from: &[u8]) -> Result<()> {
+    pub(crate) unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        let share = share_of(from.len());
+        let send = |index: usize| {
+            let (ring, from) = (&self.staging.uploads[index], &from[index * share..]);
+            // SAFETY: the caller's promise.
+            unsafe { self.upload_share(ring, to + index * share, &from[..share.min(from.len())]) }
+        };
+        in_parallel(from.len().div_ceil(share), send).map(drop)
+    }
+
+    unsafe fn upload_share(
+        &self,
+        ring: &Mutex<Ring>,
+        mut to: Address,
+        mut from: &[u8],
+    ) -> Result<()> {
         let stream = self.stream()?;
         while !from.is_empty() {
-            let mut ring = lock(&self.staging.uploads);
+            let mut ring = lock(ring);
             let (pinned, bytes) = ring.reserve(self, from.len())?;
             // SAFETY: the reserved bytes are not used again until the GPU has read them.
             unsafe {
@@ -104,6 +131,15 @@ impl Gpu {
     /// # Safety
     /// `from` starts `to.len()` bytes of the GPU's memory.
     pub(crate) unsafe fn download(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
+        let share = share_of(to.len());
+        let shares: Vec<_> = to.chunks_mut(share).map(Mutex::new).collect();
+        // SAFETY: the caller's promise.
+        let fetch =
+            |i: usize| unsafe { self.download_share(&mut lock(&shares[i]), from + i * share) };
+        in_parallel(shares.len(), fetch).map(drop)
+    }
+
+    unsafe fn download_share(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
         let stream = self.stream()?;
         let finish = |(chunk, piece): (Chunk, &mut [MaybeUninit<u8>])| -> Result<()> {
             chunk.done.wait()?;

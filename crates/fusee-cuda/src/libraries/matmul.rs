@@ -40,8 +40,10 @@ const MATMUL_PREF_REDUCTION_SCHEME_MASK: u32 = 3;
 const MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: u32 = 5;
 const MATMUL_PREF_MIN_ALIGNMENT_D_BYTES: u32 = 8;
 
-/// The only way of splitting a sum that we allow: it has a fixed order, and rounds once.
+// Every way of splitting a sum has a fixed order, but only the first keeps the partial sums of a
+// narrow result wide.
 const REDUCTION_SCHEME_COMPUTE_TYPE: u32 = 2;
+const REDUCTION_SCHEME_MASK: u32 = 7;
 
 /// What NVIDIA advises for Hopper and later. A product takes only what its algorithm needs.
 const WORKSPACE_LIMIT: u64 = 32 << 20;
@@ -233,6 +235,8 @@ impl Product {
     fn suggest(&self, alignment: u32) -> Result<Suggestion> {
         let BlasLt { api, handle } = &*self.library;
         let [a, b, d] = self.layouts.each_ref().map(|layout| layout.raw);
+        let narrow = self.problem.dtype.is_narrow_float();
+        let splits = if narrow { REDUCTION_SCHEME_COMPUTE_TYPE } else { REDUCTION_SCHEME_MASK };
         let mut found = Suggestion::default();
         // SAFETY: the entry points belong together, each attribute has its documented type, and
         // there is room for the one suggestion asked for.
@@ -240,12 +244,7 @@ impl Product {
             let wishes = Owned::new(api.destroy_preference, |p| api.create_preference(p))?;
             let set = Api::set_preference;
             api.set(set, &wishes, MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_LIMIT)?;
-            api.set(
-                set,
-                &wishes,
-                MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                REDUCTION_SCHEME_COMPUTE_TYPE,
-            )?;
+            api.set(set, &wishes, MATMUL_PREF_REDUCTION_SCHEME_MASK, splits)?;
             for matrix in MATMUL_PREF_MIN_ALIGNMENT_A_BYTES..=MATMUL_PREF_MIN_ALIGNMENT_D_BYTES {
                 api.set(set, &wishes, matrix, alignment)?;
             }

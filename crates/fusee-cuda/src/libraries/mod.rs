@@ -10,7 +10,6 @@ mod helpers;
 mod linalg;
 mod matmul;
 
-use std::cell::RefCell;
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::from_ref;
@@ -137,6 +136,7 @@ impl Drop for Libraries {
 impl Libraries {
     /// Libraries that will be looked for under `roots`, and then in the usual places.
     pub(crate) fn new(gpu: Arc<Gpu>, roots: &[PathBuf]) -> Arc<Self> {
+        EXIT_GUARD.with(|_| ());
         Arc::new(Self {
             roots: roots.to_vec(),
             prepared: Mutex::default(),
@@ -284,36 +284,36 @@ impl Prepared {
     }
 }
 
-/// Background threads, which their starter waits for when it ends. A process that exited under one
-/// would tear a library down while it was still starting.
-#[derive(Default)]
-struct Warming(Vec<JoinHandle<()>>);
+/// The threads that are planning in the background.
+static WARMING: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
 
-impl Drop for Warming {
+/// Waits for [`WARMING`] when the thread that opened a GPU ends. That comes before a process's exit
+/// handlers, which would otherwise tear a library down while it was still starting.
+struct ExitGuard;
+
+impl Drop for ExitGuard {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(|thread| drop(thread.join()));
+        let threads = std::mem::take(&mut *lock(&WARMING));
+        threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }
 
 thread_local! {
-    static WARMING: RefCell<Warming> = RefCell::default();
+    static EXIT_GUARD: ExitGuard = const { ExitGuard };
 }
 
 /// Plans these problems in the background, in order, on one thread for each library.
 pub(crate) fn warm<'a>(problems: impl IntoIterator<Item = &'a Arc<Prepared>>) {
     let mut queues: FxHashMap<_, Vec<Weak<Prepared>>> = FxHashMap::default();
     for problem in problems.into_iter().filter(|problem| problem.plan.get().is_none()) {
-        queues
-            .entry(problem.package.map(|package| package.name))
-            .or_default()
-            .push(Arc::downgrade(problem));
+        let library = problem.package.map(|package| package.name);
+        queues.entry(library).or_default().push(Arc::downgrade(problem));
     }
-    WARMING.with_borrow_mut(|Warming(threads)| {
-        threads.retain(|thread| !thread.is_finished());
-        for queue in queues.into_values() {
-            // A failure is kept for the first call, which also plans if no thread could start.
-            let work = move || queue.iter().filter_map(Weak::upgrade).for_each(|p| drop(p.plan()));
-            threads.extend(std::thread::Builder::new().name("fusee-warm".into()).spawn(work));
-        }
-    });
+    let mut threads = lock(&WARMING);
+    threads.retain(|thread| !thread.is_finished());
+    for queue in queues.into_values() {
+        // A failure is kept for the first call, which also plans if no thread could start.
+        let work = move || queue.iter().filter_map(Weak::upgrade).for_each(|p| drop(p.plan()));
+        threads.extend(std::thread::Builder::new().name("fusee-warm".into()).spawn(work));
+    }
 }

@@ -20,7 +20,7 @@ fn adder(cuda: &Cuda) -> String {
 
 #[test]
 fn bytes_survive_the_trip_from_several_threads_at_once() {
-    for_each_case([0, 1, 777, 2 << 20, (21 << 20) + 5], |cuda, &bytes| {
+    for_each_case([0, 1, 777, 2 << 20, (75 << 20) + 5], |cuda, &bytes| {
         let trip = |seed: u8| {
             let pattern = Vec::from_iter((0..251).map(|byte: u8| byte ^ seed));
             let sent = &pattern.repeat(bytes / 251 + 1)[..bytes];

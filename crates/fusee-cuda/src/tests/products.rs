@@ -36,6 +36,7 @@ fn products_are_right_in_every_type_and_layout() {
         ([2, 24, 1, 40], 0, 0),
         ([1, 9, 8, 1], 0, 0),
         ([1, 8, 8, 4096], 0, 0),
+        ([1, 32, 8, 2048], 0, 0),
     ];
     let mut cases = Vec::new();
     for (operands, dtype, precision) in types {
