@@ -6,6 +6,7 @@ use clap::{Args, ValueEnum};
 use fusee::internal::{self, catch_panic};
 use fusee::{Buffer, Client, Result};
 use fusee_graph::{Literal, Program, Type};
+use fusee_reference::Sums;
 
 /// Runs programs that hold `check` operations. Their constants are not folded.
 #[derive(Args)]
@@ -64,7 +65,9 @@ pub fn run(options: &Options) -> Result<u8> {
 
 /// Runs a program of no parameters on a client's first device, or else on the interpreter.
 fn evaluate(client: Option<&Client>, program: &Program) -> Result<Vec<Literal>> {
-    let Some(client) = client else { return Ok(fusee_reference::run(&program.graph, &[])?) };
+    let Some(client) = client else {
+        return Ok(fusee_reference::run_with(Sums::Stepwise, &program.graph, &[])?);
+    };
     let device = &client.devices()[0];
     let compiled = internal::compile_program(client, program.clone(), device, &())?;
     let download = |buffer: &Buffer| {

@@ -6,6 +6,7 @@ use fusee_graph::{
 };
 use smallvec::SmallVec;
 
+use crate::Sums;
 use crate::element::{convert, elementwise, total_order};
 use crate::tensor::{indices, place, position, taps, under_window};
 
@@ -43,13 +44,13 @@ pub(crate) struct Combiner<'a> {
 }
 
 impl Combiner<'_> {
-    pub(crate) fn new(graph: &Graph) -> Combiner<'_> {
+    pub(crate) fn new(sums: Sums, graph: &Graph) -> Combiner<'_> {
         let wide = graph.as_monoid().and_then(|(op, Scalar { dtype, .. })| {
             let wide = if dtype.is_complex() { DType::C128 } else { DType::F64 };
             let rounds = matches!(op, Binary::Add | Binary::Mul) && dtype.real().is_float();
             rounds.then_some((op, wide))
         });
-        Combiner { graph, wide }
+        Combiner { graph, wide: wide.filter(|_| sums == Sums::RoundedOnce) }
     }
 
     /// An accumulator that holds the elements of `inputs` at a position.
@@ -79,13 +80,14 @@ pub(crate) fn finish(cells: &[Tuple], types: &[Type]) -> Vec<Literal> {
 
 /// Combines, for each index of the results, the inputs at the indices that `sources` lists.
 fn fold(
+    sums: Sums,
     combiner: &Graph,
     args: &[Literal],
     types: &[Type],
     sources: impl Fn(&[usize]) -> Vec<Dims>,
 ) -> Result<Vec<Literal>> {
     let (inputs, inits) = args.split_at(args.len() / 2);
-    let (combiner, mut cells) = (Combiner::new(combiner), Vec::new());
+    let (combiner, mut cells) = (Combiner::new(sums, combiner), Vec::new());
     for index in indices(&types[0].shape) {
         let mut sum = combiner.start(inits, 0);
         for source in sources(&index) {
@@ -97,6 +99,7 @@ fn fold(
 }
 
 pub(crate) fn reduce(
+    sums: Sums,
     dims: &[usize],
     combiner: &Graph,
     args: &[Literal],
@@ -104,7 +107,7 @@ pub(crate) fn reduce(
 ) -> Result<Vec<Literal>> {
     let shape = &args[0].ty().shape;
     let (kept, reduced) = (other_dims(shape.len(), &[dims]), pick(shape, dims));
-    fold(combiner, args, types, |index| {
+    fold(sums, combiner, args, types, |index| {
         let mut source = shape.clone();
         place(&mut source, &kept, index);
         let with = |inner: Dims| {
@@ -116,25 +119,27 @@ pub(crate) fn reduce(
 }
 
 pub(crate) fn reduce_window(
+    sums: Sums,
     windows: &[Window],
     combiner: &Graph,
     args: &[Literal],
     types: &[Type],
 ) -> Result<Vec<Literal>> {
     let (shape, taps) = (&args[0].ty().shape, taps(windows));
-    fold(combiner, args, types, |index| {
+    fold(sums, combiner, args, types, |index| {
         taps.iter().filter_map(|tap| under_window(windows, index, tap, shape)).collect()
     })
 }
 
 pub(crate) fn select_and_scatter(
+    sums: Sums,
     windows: &[Window],
     [select, scatter]: &[Region; 2],
     args: &[Literal],
     types: &[Type],
 ) -> Result<Vec<Literal>> {
     let (x, source, init) = (&args[0], &args[1..2], &args[2..]);
-    let (shape, taps, combiner) = (&x.ty().shape, taps(windows), Combiner::new(scatter));
+    let (shape, taps, combiner) = (&x.ty().shape, taps(windows), Combiner::new(sums, scatter));
     let mut cells = vec![combiner.start(init, 0); x.ty().count()];
     for (window, index) in indices(&source[0].ty().shape).enumerate() {
         let under = taps.iter().filter_map(|tap| under_window(windows, &index, tap, shape));
@@ -159,6 +164,7 @@ pub(crate) fn lines(shape: &[usize], dim: usize) -> impl Iterator<Item = Vec<usi
 }
 
 pub(crate) fn scan(
+    sums: Sums,
     dim: usize,
     reverse: bool,
     combiner: &Graph,
@@ -166,7 +172,7 @@ pub(crate) fn scan(
     types: &[Type],
 ) -> Result<Vec<Literal>> {
     let (inputs, identities) = args.split_at(args.len() / 2);
-    let combiner = Combiner::new(combiner);
+    let combiner = Combiner::new(sums, combiner);
     let mut cells = vec![Tuple::new(); types[0].count()];
     for mut line in lines(&types[0].shape, dim) {
         if reverse {

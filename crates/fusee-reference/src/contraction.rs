@@ -1,12 +1,13 @@
 //! Sums of products: dot products and convolutions.
 
 use fusee_graph::{
-    Conv, Convolution, ConvolutionKind, DType, Dims, Dot, FilterLayout, Literal, MatMul, Scalar,
-    Strided, Type, pick, strides,
+    Binary, Conv, Convolution, ConvolutionKind, DType, Dims, Dot, Elementwise, FilterLayout,
+    Literal, MatMul, Scalar, Strided, Type, pick, strides,
 };
 use num_complex::Complex64;
 
-use crate::element::{convert, integer, nearest, number};
+use crate::Sums;
+use crate::element::{convert, elementwise, integer, nearest, number};
 use crate::tensor::{elements, indices, position, tabulate, taps, under_window};
 
 /// The elements of two tensors, in the arithmetic that their products are summed in.
@@ -14,14 +15,19 @@ enum Factors {
     Integers([Vec<i128>; 2]),
     Reals([Vec<f64>; 2]),
     Complex([Vec<Complex64>; 2]),
+    /// In this type, rounding each product and each sum.
+    Stepwise(DType, [Vec<Scalar>; 2]),
 }
 
 impl Factors {
-    fn new(lhs: &Literal, rhs: &Literal, result: DType) -> Factors {
+    fn new(sums: Sums, lhs: &Literal, rhs: &Literal, result: DType) -> Factors {
         fn both<T>(operands: [&Literal; 2], read: impl Fn(Scalar) -> T) -> [Vec<T>; 2] {
             operands.map(|operand| elements(operand).map(&read).collect())
         }
-        if result.is_complex() || lhs.ty().dtype.is_complex() {
+        if sums == Sums::Stepwise && result.real().is_float() {
+            let kept = if result.is_narrow_float() { DType::F32 } else { result };
+            Factors::Stepwise(kept, both([lhs, rhs], |x| convert(x, kept)))
+        } else if result.is_complex() || lhs.ty().dtype.is_complex() {
             Factors::Complex(both([lhs, rhs], number))
         } else if result.is_float() {
             Factors::Reals(both([lhs, rhs], |x| number(x).re))
@@ -41,6 +47,12 @@ impl Factors {
                 Scalar::from_f64(dtype, pairs.fold(0.0, |sum, (i, j)| sum + x[i] * y[j]))
             }
             Factors::Complex([x, y]) => nearest(dtype, pairs.map(|(i, j)| x[i] * y[j]).sum()),
+            Factors::Stepwise(kept, [x, y]) => {
+                let apply = |op, a, b| elementwise(Elementwise::Binary(op), &[a, b]);
+                let products = pairs.map(|(i, j)| apply(Binary::Mul, x[i], y[j]));
+                let zero = Scalar::from_int(*kept, 0);
+                convert(products.fold(zero, |sum, term| apply(Binary::Add, sum, term)), dtype)
+            }
         }
     }
 }
@@ -50,7 +62,7 @@ fn offset(steps: &[usize], index: &[usize]) -> usize {
     steps.iter().zip(index).map(|(step, coordinate)| step * coordinate).sum()
 }
 
-pub(crate) fn dot(dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal {
+pub(crate) fn dot(sums: Sums, dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal {
     let steps = [lhs, rhs].map(|x| strides(&x.ty().shape));
     let along = |dims: &[Dims; 2]| [0, 1].map(|side| pick(&steps[side], &dims[side]));
     let free = along(&[0, 1].map(|side| dot.free(side, steps[side].len())));
@@ -58,7 +70,7 @@ pub(crate) fn dot(dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal
     let terms: Vec<(usize, usize)> = indices(&pick(&lhs.ty().shape, &dot.contracted[0]))
         .map(|index| (offset(&summed[0], &index), offset(&summed[1], &index)))
         .collect();
-    let factors = Factors::new(lhs, rhs, ty.dtype);
+    let factors = Factors::new(sums, lhs, rhs, ty.dtype);
     tabulate(ty, |index| {
         let (shared, rest) = index.split_at(batch[0].len());
         let (row, column) = rest.split_at(free[0].len());
@@ -69,7 +81,7 @@ pub(crate) fn dot(dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal
 }
 
 pub(crate) fn matmul(product: &MatMul, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal {
-    let factors = Factors::new(lhs, rhs, ty.dtype);
+    let factors = Factors::new(Sums::RoundedOnce, lhs, rhs, ty.dtype);
     tabulate(ty, |index| {
         let pair = |k| {
             let at = |m: Strided, row, column| {
@@ -81,14 +93,20 @@ pub(crate) fn matmul(product: &MatMul, lhs: &Literal, rhs: &Literal, ty: &Type) 
     })
 }
 
-pub(crate) fn conv(conv: &Conv, input: &Literal, filter: &Literal, ty: &Type) -> Literal {
+pub(crate) fn conv(
+    sums: Sums,
+    conv: &Conv,
+    input: &Literal,
+    filter: &Literal,
+    ty: &Type,
+) -> Literal {
     // Extents and steps, in the order batch or output feature, feature, spatial...
     let ordered =
         |x: &Literal, dims| (pick(&x.ty().shape, dims), pick(&strides(&x.ty().shape), dims));
     let (input_shape, input_steps) = ordered(input, &conv.input_dims);
     let (filter_shape, filter_steps) = ordered(filter, &conv.filter_dims);
     let (features, channels) = (filter_shape[0], filter_shape[1]);
-    let (factors, taps) = (Factors::new(input, filter, ty.dtype), taps(&conv.windows));
+    let (factors, taps) = (Factors::new(sums, input, filter, ty.dtype), taps(&conv.windows));
     tabulate(ty, |index| {
         let index = pick(&index, &conv.output_dims);
         let group = |groups: usize| index[1] / (features / groups);

@@ -2,6 +2,7 @@
 
 use fusee_graph::{Dims, Indexing, Literal, Result, Scalar, Scatter, Type, other_dims, pick};
 
+use crate::Sums;
 use crate::combine::Combiner;
 use crate::element::integer;
 use crate::movement::clamp;
@@ -56,7 +57,7 @@ pub(crate) fn gather(
     })
 }
 
-pub(crate) fn scatter(scatter: &Scatter, args: &[Literal]) -> Result<Vec<Literal>> {
+pub(crate) fn scatter(sums: Sums, scatter: &Scatter, args: &[Literal]) -> Result<Vec<Literal>> {
     let dims = &scatter.indexing;
     let (tables, rest) = args.split_at(args.len() / 2);
     let (starts, updates) = (&rest[0], &rest[1..]);
@@ -72,7 +73,7 @@ pub(crate) fn scatter(scatter: &Scatter, args: &[Literal]) -> Result<Vec<Literal
         usize::try_from(integer(start)).ok().filter(|&start| start <= shape[dim] - sizes[dim])
     };
 
-    let combiner = Combiner::new(&scatter.combiner);
+    let combiner = Combiner::new(sums, &scatter.combiner);
     let mut cells: Vec<_> =
         (0..tables[0].ty().count()).map(|i| combiner.start(tables, i)).collect();
     let mut index = blocks.clone();

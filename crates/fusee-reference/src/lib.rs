@@ -2,7 +2,7 @@
 //!
 //! It is the oracle for the compiler, and shares no arithmetic with it. Each operation is computed
 //! in `f64` or `i128` and rounded or wrapped to its element type. Sums and products of many terms
-//! are rounded once, at the end.
+//! are rounded once, at the end, unless [`Sums`] says otherwise.
 
 #![forbid(unsafe_code)]
 
@@ -24,8 +24,22 @@ pub use element::{convert, elementwise};
 
 use crate::tensor::tabulate;
 
+/// How the terms of a reduction, a scatter, a dot or a convolution are accumulated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sums {
+    /// In double precision, and rounded at the end. Any order of summation is close to this.
+    RoundedOnce,
+    /// In order, and rounded after each step, as StableHLO's specification writes them.
+    Stepwise,
+}
+
 /// The results of `graph` on `args`.
 pub fn run(graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
+    run_with(Sums::RoundedOnce, graph, args)
+}
+
+/// The results of `graph` on `args`, with a choice of how to accumulate.
+pub fn run_with(sums: Sums, graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
     let expected = graph.parameters().iter().map(|&parameter| graph.ty(parameter));
     ensure!(expected.eq(args.iter().map(Literal::ty)), "the arguments do not suit the parameters");
     let mut values: Vec<Literal> = Vec::with_capacity(graph.value_count());
@@ -38,7 +52,7 @@ pub fn run(graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
             continue;
         }
         let types: Vec<Type> = node.results().map(|value| graph.ty(value).clone()).collect();
-        let results = evaluate(&node.op, &gather(&values, &node.args), &types);
+        let results = evaluate(sums, &node.op, &gather(&values, &node.args), &types);
         values.extend(results.map_err(|error| error.at(&node.location))?);
     }
     Ok(gather(&values, graph.results()))
@@ -49,7 +63,7 @@ pub fn run_op(op: &Op, args: &[Literal]) -> Result<Vec<Literal>> {
     let mut b = Builder::new();
     let parameters: Values = args.iter().map(|arg| b.parameter(arg.ty().clone())).collect();
     let results = b.try_add(op.clone(), &parameters)?;
-    evaluate(op, args, &b.types(&results))
+    evaluate(Sums::RoundedOnce, op, args, &b.types(&results))
 }
 
 /// The results of one library routine on `args`.
@@ -57,7 +71,7 @@ pub fn run_routine(routine: &Routine, args: &[Literal]) -> Result<Vec<Literal>> 
     run_op(&Op::Routine(Box::new(routine.clone())), args)
 }
 
-fn evaluate(op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
+fn evaluate(sums: Sums, op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
     let result = match op {
         Op::Parameter(..) => return Err(Error::invalid("a parameter has no value of its own")),
         Op::Scalar(scalar) => tabulate(&types[0], |_| *scalar),
@@ -83,21 +97,21 @@ fn evaluate(op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
         Op::DynamicSlice(_) => movement::dynamic_slice(&args[0], &args[1..], &types[0]),
         Op::DynamicUpdateSlice => movement::dynamic_update(&args[0], &args[1], &args[2..]),
         Op::Gather(dims, sizes) => indexing::gather(dims, sizes, &args[0], &args[1], &types[0]),
-        Op::Scatter(scatter) => return indexing::scatter(scatter, args),
-        Op::Reduce(dims, combiner) => return combine::reduce(dims, combiner, args, types),
+        Op::Scatter(scatter) => return indexing::scatter(sums, scatter, args),
+        Op::Reduce(dims, combiner) => return combine::reduce(sums, dims, combiner, args, types),
         Op::ReduceWindow(windows, combiner) => {
-            return combine::reduce_window(windows, combiner, args, types);
+            return combine::reduce_window(sums, windows, combiner, args, types);
         }
         Op::SelectAndScatter(windows, regions) => {
-            return combine::select_and_scatter(windows, regions, args, types);
+            return combine::select_and_scatter(sums, windows, regions, args, types);
         }
         Op::Scan { dim, reverse, combiner } => {
-            return combine::scan(*dim, *reverse, combiner, args, types);
+            return combine::scan(sums, *dim, *reverse, combiner, args, types);
         }
         Op::Sort(dim, comparator) => return combine::sort(*dim, comparator, args),
         Op::TopK(_) => return Ok(combine::top_k(&args[0], types)),
-        Op::Dot(dot) => contraction::dot(dot, &args[0], &args[1], &types[0]),
-        Op::Conv(conv) => contraction::conv(conv, &args[0], &args[1], &types[0]),
+        Op::Dot(dot) => contraction::dot(sums, dot, &args[0], &args[1], &types[0]),
+        Op::Conv(conv) => contraction::conv(sums, conv, &args[0], &args[1], &types[0]),
         Op::Routine(routine) => match &**routine {
             Routine::MatMul(product) => contraction::matmul(product, &args[0], &args[1], &types[0]),
             Routine::Convolution(conv) => contraction::convolution(conv, args, &types[0]),
@@ -110,8 +124,8 @@ fn evaluate(op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
         },
         Op::While([condition, body]) => {
             let mut state = args.to_vec();
-            while run(condition, &state)?[0].get(0).bits != 0 {
-                let carried = run(body, &state)?;
+            while run_with(sums, condition, &state)?[0].get(0).bits != 0 {
+                let carried = run_with(sums, body, &state)?;
                 state.splice(..carried.len(), carried);
             }
             state.truncate(types.len());
@@ -119,9 +133,9 @@ fn evaluate(op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
         }
         Op::Case(branches) => {
             let index = (args[0].get(0).bits as usize).min(branches.len() - 1);
-            return run(&branches[index], &args[1..]);
+            return run_with(sums, &branches[index], &args[1..]);
         }
-        Op::Call(callee) => return run(callee, args),
+        Op::Call(callee) => return run_with(sums, callee, args),
         Op::Barrier => return Ok(args.to_vec()),
         Op::CustomCall(call) => return Err(refusal(&format!("the custom call {}", call.target))),
     };
