@@ -1,6 +1,7 @@
 //! Fourier transforms over the trailing axes of a batch.
 
 mod real;
+mod untangle;
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,6 +9,7 @@ use num_complex::Complex;
 use rustfft::{FftDirection, FftNum, FftPlanner};
 
 use self::real::RealPlan;
+use self::untangle::Precision;
 use crate::number::{Real, elements, elements_mut};
 use crate::scratch::Scratch;
 use crate::workers::{Shared, Workers, for_runs};
@@ -70,7 +72,7 @@ impl Fft {
         }
     }
 
-    fn plan<T: FftNum + Real>(&self) -> Plans<T> {
+    fn plan<T: Precision>(&self) -> Plans<T> {
         let direction = match self.kind {
             FftKind::Forward | FftKind::RealForward => FftDirection::Forward,
             FftKind::Inverse | FftKind::RealInverse => FftDirection::Inverse,
@@ -91,7 +93,7 @@ impl Fft {
         self.lengths[self.lengths.len() - 1]
     }
 
-    fn run_with<T: FftNum + Real>(
+    fn run_with<T: Precision>(
         &self,
         plans: &Plans<T>,
         input: &[u8],
@@ -160,7 +162,7 @@ fn each_row<T: Real, I: Sync, O: Send>(
 }
 
 /// Transforms, in place, the axes that precede a last axis of `row_length` elements.
-fn transform_columns<T: FftNum + Real>(
+fn transform_columns<T: Precision>(
     plans: &[Arc<dyn rustfft::Fft<T>>],
     data: &mut [Complex<T>],
     row_length: usize,

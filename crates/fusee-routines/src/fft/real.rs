@@ -4,9 +4,9 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use num_complex::Complex;
-use rustfft::{FftDirection, FftNum, FftPlanner};
+use rustfft::{FftDirection, FftPlanner};
 
-use crate::number::{Real, vectorised};
+use super::untangle::{Precision, untangle};
 
 /// A plan for one length and direction.
 pub(super) struct RealPlan<T> {
@@ -16,7 +16,7 @@ pub(super) struct RealPlan<T> {
     twiddles: Vec<Complex<T>>,
 }
 
-impl<T: FftNum + Real> RealPlan<T> {
+impl<T: Precision> RealPlan<T> {
     pub(super) fn new(planner: &mut FftPlanner<T>, length: usize, direction: FftDirection) -> Self {
         let (points, pairs) =
             if length.is_multiple_of(2) { (length / 2, (length - 1) / 4) } else { (length, 0) };
@@ -85,33 +85,4 @@ impl<T: FftNum + Real> RealPlan<T> {
         self.complex.process_with_scratch(points, room);
         signal.copy_from_slice(bytemuck::cast_slice(points));
     }
-}
-
-/// Converts between the spectrum of a real signal and that of its samples taken in pairs, leaving
-/// out frequency 0. Each frequency mixes with its mirror image.
-fn untangle<T: Real>(
-    from: &[Complex<T>],
-    to: &mut [Complex<T>],
-    twiddles: &[Complex<T>],
-    scale: T,
-) {
-    let (pairs, high) = (twiddles.len(), from.len() - twiddles.len());
-    if high > pairs {
-        to[pairs] = from[pairs].conj().scale(scale + scale);
-    }
-    let (to_low, to_high) = to.split_at_mut(high);
-    let (from_low, from_high) = (&from[..pairs], &from[high..][..pairs]);
-    let (to_low, to_high) = (&mut to_low[..pairs], &mut to_high[..pairs]);
-    vectorised(
-        pairs,
-        #[inline(always)]
-        move || {
-            for (low, twiddle) in twiddles.iter().enumerate() {
-                let high = pairs - 1 - low;
-                let (a, b) = (from_low[low], from_high[high].conj());
-                let (even, odd) = ((a + b).scale(scale), (a - b) * twiddle);
-                (to_low[low], to_high[high]) = (even + odd, (even - odd).conj());
-            }
-        },
-    );
 }
