@@ -3,6 +3,9 @@
 //! MLIR bytecode and StableHLO text are both decoded into one generic form, and one translation
 //! takes that to the graph. It closes regions, flattens tuples, and builds the operations that
 //! the graph lacks from those that it has.
+//!
+//! Reading recurses into regions and calls, up to a thousand deep. A long input may need 64 MiB of
+//! stack for that.
 
 #![forbid(unsafe_code)]
 

@@ -13,7 +13,7 @@ use crate::{Client, Device, Error, Result};
 
 /// Passes recurse into regions. A program this short cannot nest them deeply, so it compiles on its
 /// caller's stack, and is spared the start of a thread.
-const SHALLOW_BYTES: usize = 16 << 10;
+const SHALLOW_BYTES: usize = 4 << 10;
 /// Only the part that is used costs memory.
 const DEEP_STACK_BYTES: usize = 512 << 20;
 

@@ -70,7 +70,7 @@ impl<'a> Reader<'_, 'a> {
             _ => return Err(several_blocks()),
         }
         if self.depth == MAX_DEPTH {
-            return Err(Error::unsupported(format!("nesting regions over {MAX_DEPTH} deep")));
+            return Err(Error::limit(format!("regions nest over {MAX_DEPTH} deep")));
         }
         let count = input.count()?;
         self.budget =

@@ -5,10 +5,12 @@ use std::borrow::Cow;
 use fusee_graph::{self as graph, DType, Literal, Result, Scalar};
 use smallvec::{SmallVec, smallvec};
 
-use super::{AttributeId, MAX_DEPTH, Module, TypeId};
+use super::{AttributeId, Module, TypeId};
 
 /// The longest list of integers that one repeated value may stand for.
 const MAX_REPEATS: usize = 1 << 12;
+/// How many parts of a location are searched for a line.
+const MAX_PLACES: usize = 100;
 
 /// A constant that describes an operation.
 #[derive(Clone, Debug)]
@@ -156,7 +158,7 @@ impl<'a> Module<'a> {
     /// that is the user's line.
     pub fn innermost_line(&self, location: AttributeId) -> Option<AttributeId> {
         let mut pending = SmallVec::<[AttributeId; 8]>::from_slice(&[location]);
-        for _ in 0..MAX_DEPTH {
+        for _ in 0..MAX_PLACES {
             let id = pending.pop()?;
             match self[id] {
                 Attribute::Place(Place::Line { .. }) => return Some(id),

@@ -12,9 +12,9 @@ use std::ops::{Index, Range};
 pub(crate) use attribute::{Attribute, Dense, Place};
 pub(crate) use types::{Quantization, Type, element_named};
 
-/// How deep regions, tuples and attributes may nest, and calls be chained. This keeps every
-/// recursion within a thread's stack.
-pub(crate) const MAX_DEPTH: usize = 100;
+/// How deep regions, tuples and attributes may nest, and calls be chained. This bounds every
+/// recursion, here and in the passes that follow.
+pub(crate) const MAX_DEPTH: usize = 1000;
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $id:ident in $table:ident: $item:ty;)*) => {$(

@@ -8,8 +8,11 @@ use fusee_graph::{
 use super::formula::filled;
 use super::layout;
 use super::step::{Step, bad_attribute, naturals};
-use super::{chlo, linalg, loops, one, random};
+use super::{attention, chlo, linalg, loops, one, random};
 use crate::module::{Attribute, Dense, MAX_DEPTH, Module};
+
+/// How the names of cuDNN's attention targets start.
+const ATTENTION: &str = "__cudnn$fmha";
 
 /// The most values that a call's attributes may hold, at all levels together.
 const MAX_ATTRIBUTES: usize = 1 << 20;
@@ -67,6 +70,9 @@ fn known(b: &mut Builder, target: &str, step: &Step) -> Result<Option<Values>> {
         | "triton_kernel_call_ffi"
         | "__gpu$xla.gpu.triton" => {
             Err(Error::unsupported("Pallas and Triton kernels, except with interpret=True"))
+        }
+        _ if target.starts_with(ATTENTION) => {
+            attention::translate(b, &target[ATTENTION.len()..], step)
         }
         _ => return linalg::library_call(b, target, step),
     };

@@ -1,6 +1,7 @@
 //! The one translation from MLIR's generic form to the graph. This file walks functions and
 //! regions, and keeps track of values; its modules translate operations.
 
+mod attention;
 mod bitcast;
 mod chlo;
 mod contraction;

@@ -68,13 +68,18 @@ fn several_devices_are_refused() {
 
 #[test]
 fn deep_nesting_is_refused_before_the_stack_runs_out() {
+    let thread = std::thread::Builder::new().stack_size(64 << 20);
+    thread.spawn(refuse_deep_nesting).unwrap().join().unwrap();
+}
+
+fn refuse_deep_nesting() {
     for opening in ["module {", "\"a.b\"() ({"] {
-        assert!(refusal(&opening.repeat(100_000)).contains("nested over 100 deep"));
+        assert!(refusal(&opening.repeat(100_000)).contains("nested over 1000 deep"));
     }
     for (before, opening) in [("!t = ", "tuple<"), ("#a = ", "["), ("#a = ", "{a = ")] {
         assert!(refusal(&(before.to_owned() + &opening.repeat(100_000))).contains("nested over"));
     }
     let link = |n| format!("func.func @f{n}() {{ call @f{}() : () -> ()\n return }}", n + 1);
-    let chain: String = (0..1000).map(link).collect();
-    assert!(refusal(&chain.replace("@f0(", "@main(")).contains("nest over 100 deep"));
+    let chain: String = (0..2000).map(link).collect();
+    assert!(refusal(&chain.replace("@f0(", "@main(")).contains("nest over 1000 deep"));
 }
