@@ -3,25 +3,29 @@
 //! This is decided once, before fusion, and back ends never contract: so a value is the same in
 //! every kernel that computes it.
 
-use fusee_graph::{Binary, Builder, DType, Elementwise, Graph, Node, Op, Unary, Value};
+use fusee_graph::{Binary, Builder, DType, Elementwise, Op, Unary, Value};
 
-/// The fused form of `node`, a node of `graph` whose operands have become `args`.
-pub(crate) fn contract(
-    b: &mut Builder,
-    graph: &Graph,
-    uses: &[u32],
-    node: &Node,
-    args: &[Value],
-) -> Option<Value> {
-    let Op::Elementwise(Elementwise::Binary(op @ (Binary::Add | Binary::Sub))) = node.op else {
+use crate::passes::Site;
+
+pub(crate) fn concerns(op: &Op) -> bool {
+    *op == Op::Elementwise(Elementwise::Binary(Binary::Mul))
+}
+
+/// The fused form of a node whose operands have become `args`.
+pub(crate) fn contract(b: &mut Builder, site: &Site, args: &[Value]) -> Option<Value> {
+    let Op::Elementwise(Elementwise::Binary(op @ (Binary::Add | Binary::Sub))) = site.node.op
+    else {
         return None;
     };
-    let multiply = Op::Elementwise(Elementwise::Binary(Binary::Mul));
-    let is_product = |side: &usize| {
-        uses[node.args[*side].index()] == 1 && graph.node(node.args[*side]).op == multiply
+    let is_product = |&operand: &Value| {
+        site.uses[operand.index()] == 1 && concerns(&site.graph.node(operand).op)
     };
-    let side =
-        (0..2).find(is_product).filter(|_| matches!(b.dtype(args[0]), DType::F32 | DType::F64))?;
+    let side = site
+        .node
+        .args
+        .iter()
+        .position(is_product)
+        .filter(|_| matches!(b.dtype(args[0]), DType::F32 | DType::F64))?;
     let factors = &b.node(args[side]).args;
     let mut operands = [factors[0], factors[1], args[1 - side]];
     if op == Binary::Sub {

@@ -17,6 +17,7 @@ mod passes;
 mod plan;
 mod print;
 mod products;
+mod recognise;
 mod resident;
 mod simplify;
 mod split;

@@ -3,33 +3,45 @@
 use fusee_graph::{Builder, Error, Graph, Node, Op, Region, Result, Value, Values};
 use smallvec::smallvec;
 
-use crate::Target;
 use crate::align::align_dot;
-use crate::contract::contract;
 use crate::expand::expand;
 use crate::products::lower_dot;
 use crate::simplify::simplify;
 use crate::split::split;
+use crate::{Target, contract, recognise};
 
 /// Each round of legalisation takes one step with each operation. Real programs need about four.
 const MAX_ROUNDS: usize = 64;
 
 /// `graph` in the small core of operations that `target` runs.
 pub fn optimise(graph: &Region, target: &Target) -> Result<Region> {
+    let recognise = Pass { concerns: recognise::concerns, rule: &recognise::recognise };
+    let legalise = Pass {
+        concerns: may_be_illegal,
+        rule: &|b, site, args| legalise(b, &site.node.op, args, target),
+    };
+    let contract = Pass {
+        concerns: contract::concerns,
+        rule: &|b, site, args| Ok(contract::contract(b, site, args).map(|value| smallvec![value])),
+    };
+
     let mut graph = simplify(graph)?;
+    if let Some(changed) = recognise.run(&graph)? {
+        graph = simplify(&changed)?;
+    }
     for _ in 0..MAX_ROUNDS {
-        match rewrite(&graph, &mut |b, site, args| legalise(b, &site.node.op, args, target))? {
+        match legalise.run(&graph)? {
             Some(changed) => graph = simplify(&changed)?,
-            None => {
-                let contracted = rewrite(&graph, &mut |b, site, args| {
-                    Ok(contract(b, site.graph, site.uses, site.node, args)
-                        .map(|value| smallvec![value]))
-                })?;
-                return Ok(contracted.unwrap_or(graph));
-            }
+            // Contraction comes last, so that no later rewrite changes how often a product is used.
+            None => return Ok(contract.run(&graph)?.unwrap_or(graph)),
         }
     }
     Err(Error::limit(format!("the program is not legal after {MAX_ROUNDS} rounds of rewriting")))
+}
+
+fn may_be_illegal(op: &Op) -> bool {
+    matches!(op, Op::Dot(_) | Op::Conv(_) | Op::TopK(_) | Op::Routine(_))
+        || !op.regions().is_empty() && !is_control_flow(op)
 }
 
 fn legalise(b: &mut Builder, op: &Op, args: &[Value], target: &Target) -> Result<Option<Values>> {
@@ -42,36 +54,57 @@ fn legalise(b: &mut Builder, op: &Op, args: &[Value], target: &Target) -> Result
     }
 }
 
+/// Whether `op` runs regions of tensor operations.
+pub(crate) fn is_control_flow(op: &Op) -> bool {
+    matches!(op, Op::While(_) | Op::Case(_))
+}
+
 /// A node that a rule is asked about, in the graph as it was.
-struct Site<'a> {
-    graph: &'a Graph,
-    uses: &'a [u32],
-    node: &'a Node,
+pub(crate) struct Site<'a> {
+    pub graph: &'a Graph,
+    /// How often each value of that graph is used.
+    pub uses: &'a [u32],
+    pub node: &'a Node,
 }
 
 /// Gives the replacement of a node whose operands have become these values, if it has one.
-type Rule<'a> = dyn FnMut(&mut Builder, Site, &[Value]) -> Result<Option<Values>> + 'a;
+type Rule<'a> = dyn Fn(&mut Builder, &Site, &[Value]) -> Result<Option<Values>> + 'a;
 
-/// `graph` with `rule` applied to each node, within control flow too; `None` if nothing changed.
-fn rewrite(graph: &Graph, rule: &mut Rule) -> Result<Option<Region>> {
-    let (uses, mut changed) = (graph.use_counts(), false);
-    let mut b = Builder::new();
-    let parameters = b.parameters_like(graph, graph.parameters());
-    let results = b.replay(graph, &parameters, |b, node, args| {
-        let site = Site { graph, uses: &uses, node };
-        if let Some(results) = rule(b, site, args).map_err(|error| error.at(&node.location))? {
-            changed = true;
-            return Ok(results);
+/// One sweep of a rule over a graph and the control flow within it.
+struct Pass<'a> {
+    /// A graph with no such operation is left alone.
+    concerns: fn(&Op) -> bool,
+    rule: &'a Rule<'a>,
+}
+
+impl Pass<'_> {
+    /// The rewritten graph; `None` if nothing changed.
+    fn run(&self, graph: &Graph) -> Result<Option<Region>> {
+        let flows = graph.nodes().iter().filter(|node| is_control_flow(&node.op));
+        let regions = flows.flat_map(|node| node.op.regions()).map(|region| self.run(region));
+        let regions: Vec<Option<Region>> = regions.collect::<Result<_>>()?;
+        let mut changed = regions.iter().any(Option::is_some);
+        if !changed && !graph.nodes().iter().any(|node| (self.concerns)(&node.op)) {
+            return Ok(None);
         }
-        let mut op = node.op.clone();
-        if matches!(op, Op::While(_) | Op::Case(_)) {
-            for region in op.regions_mut() {
-                if let Some(rewritten) = rewrite(region, rule)? {
-                    (*region, changed) = (rewritten, true);
+
+        let (uses, mut regions) = (graph.use_counts(), regions.into_iter());
+        let mut b = Builder::new();
+        let parameters = b.parameters_like(graph, graph.parameters());
+        let results = b.replay(graph, &parameters, |b, node, args| {
+            let replacement = (self.rule)(b, &Site { graph, uses: &uses, node }, args);
+            if let Some(results) = replacement.map_err(|error| error.at(&node.location))? {
+                changed = true;
+                return Ok(results);
+            }
+            let mut op = node.op.clone();
+            if is_control_flow(&op) {
+                for (region, rewritten) in op.regions_mut().iter_mut().zip(&mut regions) {
+                    *region = rewritten.unwrap_or_else(|| region.clone());
                 }
             }
-        }
-        b.try_add(op, args)
-    })?;
-    Ok(changed.then(|| b.finish(&results)))
+            b.try_add(op, args)
+        })?;
+        Ok(changed.then(|| b.finish(&results)))
+    }
 }

@@ -192,6 +192,8 @@ pub struct Output {
 /// A compiled program, short of machine code.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// The name that the user gave the program.
+    pub name: String,
     /// The types of the arguments.
     pub parameters: Vec<Type>,
     /// The results, each in a buffer of its own.

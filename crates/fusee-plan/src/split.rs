@@ -3,7 +3,9 @@
 //! The pieces depend on shapes and on the target alone, so results do not vary with the number of
 //! threads. They also keep any one running sum short, which bounds its rounding error.
 
-use fusee_graph::{Binary, Builder, DType, Dims, Op, Region, Result, Value, Values, other_dims, pick};
+use fusee_graph::{
+    Binary, Builder, DType, Dims, Op, Region, Result, Value, Values, other_dims, pick,
+};
 
 use crate::Target;
 

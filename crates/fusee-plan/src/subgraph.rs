@@ -3,7 +3,7 @@
 use fusee_graph::{Builder, Graph, Region, Value, Values};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Whether a copy includes the graph's effects, whatever its outputs depend on.
+/// Whether a copy includes the graph's effects, whatever its outputs depend on, and keeps its order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effects {
     Kept,
@@ -23,20 +23,34 @@ pub(crate) fn copy(
     let mut mapped: FxHashMap<Value, Value> =
         inputs.iter().copied().zip(twins.iter().copied()).collect();
     let defining = |value: &Value| (!mapped.contains_key(value)).then(|| graph.node_index(*value));
-    let mut pending: Vec<usize> = outputs.iter().filter_map(defining).collect();
+    let mut pending: Vec<(usize, bool)> =
+        outputs.iter().rev().filter_map(defining).map(|index| (index, false)).collect();
     if effects == Effects::Kept && graph.has_effects() {
+        let all = 0..graph.nodes().len();
         pending.extend(
-            (0..graph.nodes().len()).filter(|&index| graph.nodes()[index].op.has_effects()),
+            all.filter(|&index| graph.nodes()[index].op.has_effects()).map(|index| (index, false)),
         );
     }
-    let mut seen = FxHashSet::default();
-    while let Some(index) = pending.pop() {
-        if seen.insert(index) {
-            pending.extend(graph.nodes()[index].args.iter().filter_map(defining));
+    // Depth first, so that equal expressions are copied in equal order wherever they stood.
+    let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+    while let Some((index, operands_done)) = pending.pop() {
+        if operands_done {
+            order.push(index);
+        } else if seen.insert(index) {
+            pending.push((index, true));
+            pending.extend(
+                graph.nodes()[index]
+                    .args
+                    .iter()
+                    .rev()
+                    .filter_map(defining)
+                    .map(|index| (index, false)),
+            );
         }
     }
-    let mut order: Vec<usize> = seen.into_iter().collect();
-    order.sort_unstable();
+    if effects == Effects::Kept {
+        order.sort_unstable();
+    }
 
     let outer = b.location.clone();
     for node in order.into_iter().map(|index| &graph.nodes()[index]) {

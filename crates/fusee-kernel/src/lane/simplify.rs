@@ -131,10 +131,23 @@ pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
             Stmt::Store(parts, access) => {
                 mark(used, access.operands().chain(parts.iter().copied()))
             }
+            Stmt::Loop(repeated)
+                if !has_effects(&repeated.body)
+                    && repeated.carried.iter().all(|carried| !used[carried.current.index()]) =>
+            {
+                return false;
+            }
             Stmt::Loop(repeated) => {
                 let ends = repeated.carried.iter().flat_map(|carried| [carried.init, carried.next]);
                 mark(used, ends.chain([repeated.repeat]));
                 sweep(&mut repeated.body, used);
+            }
+            Stmt::If(branch)
+                if branch.results.iter().all(|reg| !used[reg.index()])
+                    && !has_effects(&branch.then.body)
+                    && !has_effects(&branch.otherwise.body) =>
+            {
+                return false;
             }
             Stmt::If(branch) => {
                 for arm in [&mut branch.then, &mut branch.otherwise] {
@@ -148,4 +161,13 @@ pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
         true
     });
     block.reverse();
+}
+
+fn has_effects(block: &[Stmt]) -> bool {
+    block.iter().any(|stmt| match stmt {
+        Stmt::Let(..) | Stmt::Load(..) => false,
+        Stmt::Store(..) | Stmt::Barrier | Stmt::Call(_) => true,
+        Stmt::Loop(repeated) => has_effects(&repeated.body),
+        Stmt::If(branch) => has_effects(&branch.then.body) || has_effects(&branch.otherwise.body),
+    })
 }

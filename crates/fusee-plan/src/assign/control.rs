@@ -8,6 +8,7 @@ use super::{Assigner, Frame};
 use crate::Step;
 use crate::fuse::{Task, fuse, storage};
 use crate::loops::trip_count;
+use crate::passes::is_control_flow;
 
 /// A loop that would copy this many bytes of one value on each trip alternates between two slots.
 const MIN_ALTERNATED: usize = 1 << 16;
@@ -80,9 +81,7 @@ impl Assigner<'_> {
             }
         }
         // Repeating nested control flow would make the plan grow exponentially with depth.
-        if others == parameters
-            || body.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_)))
-        {
+        if others == parameters || body.nodes().iter().any(|node| is_control_flow(&node.op)) {
             return None;
         }
         let elsewhere = &others[..copied.len()];

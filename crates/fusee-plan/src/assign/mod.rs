@@ -51,6 +51,7 @@ pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan 
     let output =
         |(&value, reuses): (&Value, Option<usize>)| Output { ty: graph.ty(value).clone(), reuses };
     Plan {
+        name: program.name.clone(),
         parameters: graph.types(graph.parameters()),
         results: graph.results().iter().zip(reuses).map(output).collect(),
         constants: assigner.slots.constants.entries,

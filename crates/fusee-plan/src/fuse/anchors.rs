@@ -7,6 +7,9 @@ use crate::cost::node_work;
 
 /// A value with several users is recomputed by each if that takes at most this much work...
 const MAX_DUPLICATED_WORK: u32 = 5;
+/// ...or this much, if it is so large that storing it costs more than a math function does...
+const MAX_STREAMED_WORK: u32 = 32;
+const STREAMED_BYTES: usize = 1 << 22;
 /// ...and at most this many operations, which bounds the growth of code.
 const MAX_DUPLICATED_SIZE: u32 = 16;
 /// The most work that is done again each time a user reads the same element.
@@ -43,17 +46,17 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
         node.args[..stored].iter().for_each(|&arg| chooser.store(arg));
     }
     let uses = graph.use_counts();
-    for (index, node) in graph.nodes().iter().enumerate() {
+    for node in graph.nodes() {
         let tree = if is_generated(&node.op) { chooser.visit(node) } else { Tree::default() };
         chooser.trees.push(tree);
         let Some(value) = node.results().next().filter(|_| is_generated(&node.op)) else {
             continue;
         };
-        let cheap = tree.work <= MAX_DUPLICATED_WORK
+        let streamed = graph.ty(value).bytes() >= STREAMED_BYTES && uses[value.index()] <= 3;
+        let cheap = tree.work <= if streamed { MAX_STREAMED_WORK } else { MAX_DUPLICATED_WORK }
             && tree.size <= MAX_DUPLICATED_SIZE
             && tree.bytes <= graph.ty(value).bytes() * 5 / 4 + 64;
         if is_loop(&node.op) || uses[value.index()] > 1 && !cheap {
-            chooser.anchors[index] |= is_loop(&node.op);
             chooser.store_source(value);
         }
     }

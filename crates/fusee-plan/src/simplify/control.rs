@@ -7,6 +7,7 @@ use fusee_graph::{Builder, Graph, Op, Region, Result, Value, Values};
 
 use super::Simplifier;
 use crate::loops::trip_count;
+use crate::passes::is_control_flow;
 use crate::subgraph::{Effects, copy, extract};
 
 /// A loop of known length is unrolled if that makes at most this many operations...
@@ -195,7 +196,7 @@ fn worth_unrolling(body: &Graph, trips: u64) -> bool {
                 | Op::Sort(..)
         )
     };
-    trips <= 1 && !body.nodes().iter().any(|node| matches!(node.op, Op::While(_) | Op::Case(_)))
+    trips <= 1 && !body.nodes().iter().any(|node| is_control_flow(&node.op))
         || trips <= MAX_UNROLLED_TRIPS
             && trips * body.nodes().len() as u64 <= MAX_UNROLLED
             && !body.nodes().iter().any(|node| opaque(&node.op))

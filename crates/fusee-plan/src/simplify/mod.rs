@@ -19,11 +19,28 @@ use smallvec::smallvec;
 const MAX_OPERATIONS: usize = 1 << 23;
 
 pub(crate) fn simplify(graph: &Region) -> Result<Region> {
-    Simplifier { fuel: MAX_OPERATIONS, scalar_regions: FxHashMap::default() }.region(graph)
+    if inlined_size(graph, &mut FxHashMap::default()) > MAX_OPERATIONS {
+        return Err(Error::limit(format!(
+            "the program has over {MAX_OPERATIONS} operations once inlined"
+        )));
+    }
+    Simplifier::default().region(graph)
 }
 
+/// The operations of `graph` and its regions, counting a region each time that it is named.
+fn inlined_size(graph: &Region, known: &mut FxHashMap<*const Graph, usize>) -> usize {
+    if let Some(&size) = known.get(&Region::as_ptr(graph)) {
+        return size;
+    }
+    let regions = graph.nodes().iter().flat_map(|node| node.op.regions());
+    let size = regions
+        .fold(graph.nodes().len(), |size, region| size.saturating_add(inlined_size(region, known)));
+    known.insert(Region::as_ptr(graph), size);
+    size
+}
+
+#[derive(Default)]
 struct Simplifier {
-    fuel: usize,
     scalar_regions: FxHashMap<Region, Region>,
 }
 
@@ -36,9 +53,6 @@ impl Simplifier {
     }
 
     fn inline(&mut self, b: &mut Builder, graph: &Graph, args: &[Value]) -> Result<Values> {
-        self.fuel = self.fuel.checked_sub(graph.nodes().len().max(1)).ok_or_else(|| {
-            Error::limit(format!("the program has over {MAX_OPERATIONS} operations once inlined"))
-        })?;
         let mut uses = None;
         b.replay(graph, args, |b, node, args| match &node.op {
             Op::Call(callee) => self.inline(b, callee, args),

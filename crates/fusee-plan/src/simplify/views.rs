@@ -4,7 +4,7 @@
 //! makes a constant: a tensor of equal constants is always one broadcast of a scalar.
 
 use fusee_graph::{
-    Builder, Dims, Dot, Literal, Op, Padding, Range, Type, Value, Values, inverse, pick, strides,
+    Builder, Dims, Literal, Op, Padding, Range, Type, Value, Values, inverse, pick, strides,
 };
 
 use super::emit;
@@ -123,16 +123,6 @@ fn of_transpose(b: &mut Builder, x: Value, permutation: &[usize]) -> Option<Valu
         Op::Transpose(inner) => Some(emit(b, Op::Transpose(pick(inner, permutation)), &args)),
         Op::Broadcast { dims, .. } => {
             Some(broadcast(b, args[0], &shape, &pick(&inverse(permutation), dims)))
-        }
-        // Gradients of products are made the other way round, and then transposed.
-        Op::Dot(dot) => {
-            let batch = dot.batch[0].len();
-            let middle = batch + dot.free(0, b.ty(args[0]).rank()).len();
-            let swapped = (0..batch).chain(middle..shape.len()).chain(batch..middle);
-            let mut dot: Box<Dot> = swapped.eq(permutation.iter().copied()).then(|| dot.clone())?;
-            dot.batch.reverse();
-            dot.contracted.reverse();
-            Some(b.add(Op::Dot(dot), &[args[1], args[0]]))
         }
         _ => None,
     }
