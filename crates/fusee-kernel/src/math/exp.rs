@@ -38,10 +38,10 @@ impl<'a> Exponent<'a> {
 }
 
 /// `x` kept to where its exponential, in steps of `ln_base`, has long been zero or infinite.
-/// Processors are slow on results that only just underflow.
+/// At the lower end both scale factors are zero, so masked values avoid the cost of an underflow.
 fn saturated(x: Value, ln_base: f64) -> Value {
     let bias = x.bias() as f64 * LN_2.0 / ln_base;
-    x.clamp(-1.75 * bias, 1.05 * bias)
+    x.clamp(-2.0 * bias, 1.05 * bias)
 }
 
 /// `fraction(n) * 2^n`, for an integer `n` near `x * factor`.
