@@ -196,7 +196,8 @@ impl<'a> Layout<'a> {
     fn transposing(mut self) -> Option<Schedule> {
         let tile = self.tile;
         let (&inner, points) = (tile.domain.last()?, self.independent());
-        if tile.reductions().next().is_some() || points < 8.0 * self.busy || self.extent(inner) < 16 {
+        if tile.reductions().next().is_some() || points < 8.0 * self.busy || self.extent(inner) < 16
+        {
             return None;
         }
         let strided = |stream: &&Stream| {
@@ -272,7 +273,8 @@ impl<'a> Layout<'a> {
             self.unroll(along, 4);
         } else {
             parallel.first().inspect(|&&inner| self.vectorise(inner, independent / self.busy));
-            self.unroll(along, 4);
+            // A card that is not full waits on each trip's loads, so it takes fewer trips.
+            self.unroll(along, if independent < self.busy { 8 } else { 4 });
         }
         for axis in
             folded.into_iter().rev().filter(|&axis| axis != along && tile.axes[axis].extent <= 4)
@@ -285,9 +287,7 @@ impl<'a> Layout<'a> {
     /// Whether the largest load is contiguous along `axis`.
     fn is_streamed(&self, axis: usize) -> bool {
         let loads = self.streams.iter().filter(|stream| !stream.is_store);
-        let most = loads.clone().map(|stream| self.tile.points(stream.axes)).fold(0.0, f64::max);
-        loads
-            .into_iter()
-            .any(|stream| stream.is_contiguous(axis) && self.tile.points(stream.axes) == most)
+        let most = loads.clone().map(|stream| stream.reach).fold(0.0, f64::max);
+        loads.into_iter().any(|stream| stream.is_contiguous(axis) && stream.reach == most)
     }
 }

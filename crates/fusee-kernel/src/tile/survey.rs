@@ -11,6 +11,8 @@ use crate::index::Meaning;
 pub struct Stream {
     /// Bytes in an element.
     pub size: usize,
+    /// The most distinct elements that it touches.
+    pub reach: f64,
     /// The axes that move it.
     pub axes: AxisSet,
     /// For each axis, the elements between neighbouring points; `None` if that is not constant.
@@ -56,7 +58,9 @@ impl Tile {
             }
         }
         members(irregular).for_each(|axis| strides[axis] = None);
-        Stream { size, axes: self.atoms.tags(&cell.index), strides, is_store }
+        let axes = self.atoms.tags(&cell.index);
+        let reach = self.points(axes).min(self.counts[cell.argument] as f64);
+        Stream { size, reach, axes, strides, is_store }
     }
 
     /// Each piece of arithmetic: the axes that it is repeated along, and its work each time.

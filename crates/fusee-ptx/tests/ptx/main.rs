@@ -4,4 +4,5 @@ mod accesses;
 mod control;
 mod harness;
 mod operations;
+mod schedules;
 mod sort;
