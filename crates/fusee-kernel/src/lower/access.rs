@@ -239,7 +239,7 @@ impl Lowering<'_> {
     fn mask(&mut self, tests: &[Index], varying: bool) -> Mask {
         let lane = [(self.lane.terms[0].0, -1)];
         let first =
-            |test: &Index| (varying && test.terms[..] == lane).then_some(test.constant as u32 + 1);
+            |test: &Index| (varying && test.terms[..] == lane).then(|| test.constant as u32 + 1);
         match tests.iter().map(first).collect::<Option<Vec<u32>>>() {
             Some(counts) => counts.into_iter().min().map_or(Mask::All, Mask::First),
             None => Mask::Where(self.condition(tests)),
