@@ -100,7 +100,7 @@ fn rebuilt(case: &Case, results: &[Value], given: Option<(Value, &Literal)>) -> 
 }
 
 /// Every graph that is `graph` with one value, here or within control flow, replaced by the first
-/// value of its type. Scalars that could steer a loop are left alone, so that loops still end.
+/// value of its type. Values that could steer a loop are left alone, so that loops still end.
 fn bypassed(graph: &Graph) -> Vec<Region> {
     let with = |edited: usize, edit: &dyn Fn(&mut Builder, &[Value]) -> Values| {
         Builder::region(&graph.types(graph.parameters()), |b, parameters| {
@@ -114,7 +114,7 @@ fn bypassed(graph: &Graph) -> Vec<Region> {
             results
         })
     };
-    let steers = |ty: &Type| ty.rank() == 0 && matches!(ty.dtype, DType::I32 | DType::Bool);
+    let steers = |ty: &Type| ty.rank() <= 1 && matches!(ty.dtype, DType::I32 | DType::Bool);
     let mut graphs = Vec::new();
     for (index, node) in graph.nodes().iter().enumerate().rev() {
         let types = graph.types(&node.results().collect::<Values>());
@@ -139,4 +139,36 @@ fn bypassed(graph: &Graph) -> Vec<Region> {
         }
     }
     graphs
+}
+
+#[cfg(test)]
+mod tests {
+    use fusee_graph::{Binary, Elementwise};
+
+    use super::*;
+    use crate::Scale;
+
+    /// A compiler that exchanges the operands of subtractions.
+    fn faulty(case: &Case) -> Result<Vec<Literal>, String> {
+        let graph = &case.program.graph;
+        let wrong = Builder::region(&graph.types(graph.parameters()), |b, parameters| {
+            let results = b.replay(graph, parameters, |b, node, args| match node.op {
+                Op::Elementwise(Elementwise::Binary(Binary::Sub)) => {
+                    b.try_add(node.op.clone(), &[args[1], args[0]])
+                }
+                _ => b.try_add(node.op.clone(), args),
+            });
+            results.unwrap()
+        });
+        fusee_reference::run(&wrong, &case.args).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_fault_is_found_and_shrunk_to_its_operation() {
+        let cases = (0..40).map(|seed| Case::generate(seed, Scale::Small));
+        let mut reports = cases.filter_map(|case| case.verify(&case.expected(), &faulty).err());
+        let report = reports.next().expect("some program shows the fault");
+        let operations: Vec<&str> = report.lines().filter(|line| line.starts_with("  %")).collect();
+        assert!(matches!(operations[..], [only] if only.contains("subtract")), "{report}");
+    }
 }

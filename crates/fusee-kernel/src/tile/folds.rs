@@ -162,7 +162,7 @@ impl Translator<'_> {
         let neutral = matches!(self.tile.node(inits[0]).expr, Expr::Constant(init) if init == identity || op == Binary::Add && init.bits == 0);
         let init = self.convert(inits[0], wide);
         let start = match op.identity(wide) {
-            Some(identity) if running || arithmetic && !neutral => self.constant(identity),
+            Some(identity) if (running || arithmetic) && !neutral => self.constant(identity),
             _ => init,
         };
         let operands = vec![operand(self, inputs[0], start)];

@@ -18,14 +18,18 @@ pub(super) struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// The first result of `op` when each element that does not steer is replaced by a `measure`
-    /// of it and its bound.
+    /// The result of `op` when each element that does not steer is replaced by a `measure` of it
+    /// and its bound.
     pub(super) fn run(&self, op: &Op, measure: impl Fn(Scalar, f64) -> f64) -> Literal {
+        self.run_all(op, measure).remove(0)
+    }
+
+    fn run_all(&self, op: &Op, measure: impl Fn(Scalar, f64) -> f64) -> Vec<Literal> {
         let operand = |(position, arg): (usize, &Bounded)| match self.steering.contains(&position) {
             true => arg.value.clone(),
             false => arg.measured(&measure),
         };
-        reference(op, &self.args.iter().enumerate().map(operand).collect::<Vec<_>>()).remove(0)
+        reference(op, &self.args.iter().enumerate().map(operand).collect::<Vec<_>>())
     }
 
     fn all(&self, test: impl Fn(Scalar, f64) -> bool) -> bool {
@@ -72,17 +76,22 @@ pub(super) fn combined(op: &Op, operands: &Operands, mut results: Vec<Literal>) 
             vec![sum(&summing, operands, kept_in, zero, results.remove(0))]
         }
         Some(Binary::Mul) => vec![running_product(&summing, operands, kept_in, results.remove(0))],
+        // Complex numbers with a NaN part have no order.
+        Some(_) if ty.dtype.is_complex() && !operands.all(|x, _| !norm(x).is_nan()) => {
+            vec![Bounded::unknown(results.remove(0))]
+        }
         _ if operands.are_exact() => {
             results.into_iter().map(|result| Bounded::computed(result, |_, _| EXACT)).collect()
         }
         _ => {
             let overwrites = combiner.results() == &combiner.parameters()[results.len()..];
             let continuous = results.len() == 1 && (by.is_some() || overwrites);
-            let widest = operands.run(&measuring(op, Binary::Max, results.len()), |_, bound| {
-                if continuous || bound == EXACT { bound } else { UNKNOWN }
-            });
-            let bounded = |result| Bounded::computed(result, |i, _| float(&widest, i));
-            results.into_iter().map(bounded).collect()
+            let widest =
+                operands.run_all(&measuring(op, Binary::Max, results.len()), |_, bound| {
+                    if continuous || bound == EXACT { bound } else { UNKNOWN }
+                });
+            let bounded = |(result, widest)| Bounded::computed(result, |i, _| float(&widest, i));
+            results.into_iter().zip(widest).map(bounded).collect()
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Recipes for loops, branches and calls.
 
 use fusee_graph::{Binary, DType, Direction, Literal, Op, Region, Scalar, Type, Value, Values};
+use smallvec::smallvec;
 
 use super::{Generator, Scale, indexing};
 
@@ -92,6 +93,63 @@ pub(super) fn repeat(g: &mut Generator) -> Option<Values> {
     let mut results = g.add(Op::While([condition, body]), &args)?;
     results.retain(|_| !g.random.one_in(4));
     Some(results).filter(|results| !results.is_empty())
+}
+
+/// The loop that `jax.lax.scan` makes: each trip reads one slice of a tensor, and writes one slice
+/// of another.
+pub(super) fn scan(g: &mut Generator) -> Option<Values> {
+    let (carry, like) = (g.any(), g.any());
+    let (trips, reverse) = (g.random.within(1..=6), g.random.one_in(3));
+    let row = g.b.ty(like).clone();
+    let stacked = |first: usize| [&[first], &row.shape[..]].concat();
+    let (whole, slice) = (Type::new(row.dtype, &stacked(trips)), stacked(1));
+    g.fits(&whole.shape).then_some(())?;
+    let counter = g.b.scalar(Scalar::from_int(DType::I32, 0));
+    let blank = g.b.full(&whole.shape, Scalar::from_int(row.dtype, 0));
+    let outputs = if g.random.one_in(3) { g.operand(&whole) } else { blank };
+    let args = [counter, carry, outputs, g.operand(&whole), g.any()];
+    let types = g.b.types(&args);
+
+    let body = region(g, &types, |g, state| {
+        let last = g.b.int_like(state[0], trips as i128 - 1);
+        let mut starts = vec![g.b.int_like(state[0], 0); whole.rank()];
+        starts[0] = if reverse { g.b.binary(Binary::Sub, last, state[0]) } else { state[0] };
+        let read = Op::DynamicSlice(slice[..].into());
+        let source = state[g.random.pick(&[2, 3, 3, 3])];
+        let x = g.b.add(read, &[&[source], &starts[..]].concat());
+        let x = g.b.reshape(x, &row.shape);
+        g.pool = vec![state[4], state[1], x];
+        let next = successors(g, &[state[1], x]);
+        let y = g.b.reshape(next[1], &slice);
+        let outputs = g.b.add(Op::DynamicUpdateSlice, &[&[state[2], y], &starts[..]].concat());
+        smallvec![g.b.binary_int(Binary::Add, state[0], 1), next[0], outputs]
+    })?;
+    let condition = region(g, &types, |g, state| {
+        smallvec![g.b.compare_int(Direction::Lt, state[0], trips as i128)]
+    })?;
+    Some(g.add(Op::While([condition, body]), &args)?[1..].into())
+}
+
+/// The loop that `jax.vmap` makes of one: it runs while any row does, and leaves the others alone.
+pub(super) fn batched(g: &mut Generator) -> Option<Values> {
+    let (x, _) = g.any_with_dim()?;
+    let shape = g.b.shape(x);
+    let count = |_| Scalar::from_int(DType::I32, g.random.below(4) as i128);
+    let counts = Literal::from_fn(Type::new(DType::I32, &shape[..1]), count);
+    let args = [g.given(counts), x, g.operand_like(x)];
+    let types = g.b.types(&args);
+    let body = region(g, &types, |g, state| {
+        let next = successors(g, &state[1..2])[0];
+        let active = g.b.compare_int(Direction::Gt, state[0], 0);
+        let fewer = g.b.binary_int(Binary::Sub, state[0], 1);
+        let rows = g.b.broadcast(active, &shape, &[0]);
+        smallvec![g.b.select(active, fewer, state[0]), g.b.select(rows, next, state[1])]
+    })?;
+    let condition = region(g, &types, |g, state| {
+        let active = g.b.compare_int(Direction::Gt, state[0], 0);
+        g.reduced(Binary::Or, active, &[0]).into_iter().collect()
+    })?;
+    Some(g.add(Op::While([condition, body]), &args)?[1..].into())
 }
 
 pub(super) fn case(g: &mut Generator) -> Option<Values> {

@@ -6,7 +6,7 @@ use super::Generator;
 use crate::random::Random;
 
 #[derive(Clone, Copy)]
-enum Style {
+pub(super) enum Style {
     /// Small whole numbers, which tie often.
     Whole,
     /// Floats of about unit size; integers of any size.
@@ -37,6 +37,10 @@ fn element(random: &mut Random, dtype: DType, style: Style) -> Scalar {
     }
 }
 
+pub(super) fn literal(random: &mut Random, ty: &Type, style: Style) -> Literal {
+    Literal::from_fn(ty.clone(), |_| element(random, ty.dtype, style))
+}
+
 /// The number of `dtype` with these parts; a real type takes only the first.
 pub(super) fn complex(dtype: DType, [re, im]: [Scalar; 2]) -> Scalar {
     let imaginary = if dtype.is_complex() { im.bits << dtype.real().bits() } else { 0 };
@@ -56,9 +60,8 @@ impl Generator {
             0 if ty.rank() > 0 => self.b.iota(ty.dtype, &ty.shape, self.random.below(ty.rank())),
             1 => self.b.full(&ty.shape, element(&mut self.random, ty.dtype, style)),
             _ => {
-                let literal =
-                    Literal::from_fn(ty.clone(), |_| element(&mut self.random, ty.dtype, style));
-                let value = self.given(literal);
+                let contents = literal(&mut self.random, ty, style);
+                let value = self.given(contents);
                 self.pool.push(value);
                 value
             }

@@ -82,6 +82,8 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("fft", 1, products::fft),
     ("linalg", 1, products::linalg),
     ("while", 5, control::repeat),
+    ("scan", 3, control::scan),
+    ("batched_while", 1, control::batched),
     ("case", 2, control::case),
     ("call", 1, control::call),
     ("barrier", 1, control::barrier),
@@ -91,6 +93,8 @@ struct Generator {
     b: Builder,
     random: Random,
     scale: Scale,
+    /// One for each recipe.
+    weights: Vec<usize>,
     dtypes: Vec<DType>,
     extents: Vec<usize>,
     /// Whether floats hold only small whole numbers, whose sums are exact.
@@ -106,9 +110,18 @@ impl Case {
     /// The program that `seed` names.
     pub fn generate(seed: u64, scale: Scale) -> Case {
         let mut g = Generator::new(seed, scale);
-        let steps = g.random.within(1..=scale.limits().2);
+        let stretch = if scale == Scale::Small && g.random.one_in(8) { 5 } else { 1 };
+        let steps = g.random.within(1..=stretch * scale.limits().2);
         g.grow(steps);
         g.finish()
+    }
+
+    /// `program` on small whole numbers.
+    pub fn of_program(program: Program) -> Case {
+        let (graph, mut random) = (&program.graph, Random(0));
+        let types = graph.types(graph.parameters());
+        let args = types.iter().map(|ty| data::literal(&mut random, ty, data::Style::Whole));
+        Case { args: args.collect(), program }
     }
 
     /// A program of one application of the recipe with this name, such as `sort`.
@@ -134,24 +147,28 @@ impl Generator {
             _ => random.pick(&DType::ALL[..DType::ALL.len() - 1]),
         });
         let dtypes = dtypes.collect();
-        let mut extents: Vec<usize> = (0..4).map(|_| random.pick(scale.limits().0)).collect();
+        let count = random.pick(&[1, 2, 3, 4, 4]);
+        let mut extents: Vec<usize> = (0..count).map(|_| random.pick(scale.limits().0)).collect();
         if scale == Scale::Small && random.one_in(12) {
             extents.push(0);
         }
+        // Most programs favour a few recipes, so that those meet each other again and again.
+        let favour = random.pick(&[1, 50, 50]);
+        let weights = RECIPES.iter().map(|r| r.1 * if random.one_in(6) { favour } else { 1 });
+        let weights = weights.collect();
         let whole = random.one_in(2);
         let (b, pool, args) = (Builder::new(), Vec::new(), Vec::new());
-        Generator { b, random, scale, dtypes, extents, whole, pool, depth: 0, args }
+        Generator { b, random, scale, weights, dtypes, extents, whole, pool, depth: 0, args }
     }
 
     fn grow(&mut self, mut steps: usize) {
-        let total: usize = RECIPES.iter().map(|recipe| recipe.1).sum();
+        let total = self.weights.iter().sum();
         while steps > 0 {
-            let mut ticket = self.random.below(total) as isize;
-            let drawn = RECIPES.iter().find(|recipe| {
-                ticket -= recipe.1 as isize;
-                ticket < 0
-            });
-            if let Some(results) = drawn.and_then(|recipe| recipe.2(self)) {
+            let (mut ticket, mut drawn) = (self.random.below(total), 0);
+            while let Some(rest) = ticket.checked_sub(self.weights[drawn]) {
+                (ticket, drawn) = (rest, drawn + 1);
+            }
+            if let Some(results) = RECIPES[drawn].2(self) {
                 self.pool.extend(results);
                 steps -= 1;
             }

@@ -4,6 +4,7 @@
 //! seed, and shows the smallest program found that still fails.
 
 mod device;
+mod regressions;
 mod stepper;
 
 use std::ops::Range;
@@ -52,15 +53,16 @@ fn varied(target: &Target, seed: u64) -> Target {
 
 /// Holds `run`, which is also told the seed, to the reference on every seed.
 fn check(run: impl Fn(&Case, u64) -> Result<Vec<fusee_graph::Literal>, String>) {
-    let failure = |seed| {
+    let fails = |&seed: &u64| {
         // A crash cannot be caught, but with `--nocapture` this shows where it was.
         println!("seed {seed}");
         let case = Case::generate(seed, scale(seed));
         let runner: &Runner = &|case| run(case, seed);
-        case.verify(&case.expected(), runner).err().map(|report| format!("SEED {seed}: {report}"))
+        let outcome = case.verify(&case.expected(), runner);
+        outcome.inspect_err(|report| println!("FAILED {seed}: {report}")).is_err()
     };
-    let failures: Vec<String> = seeds().filter_map(failure).take(MOST_FAILURES).collect();
-    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+    let failed: Vec<u64> = seeds().filter(fails).take(MOST_FAILURES).collect();
+    assert!(failed.is_empty(), "the seeds {failed:?} fail");
 }
 
 #[test]

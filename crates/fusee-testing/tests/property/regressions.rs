@@ -1,0 +1,65 @@
+//! Programs that once came out wrong, run in every way on small whole numbers.
+
+use fusee_cpu::Cpu;
+use fusee_runtime::Queue;
+use fusee_sim_device::SimulatedGpu;
+use fusee_testing::Case;
+
+use crate::{device, varied};
+
+/// Checks the function with this signature and body.
+#[track_caller]
+fn check(function: &str) {
+    let program = fusee_import::read(format!("func.func @main{function}").as_bytes()).unwrap();
+    let case = Case::of_program(program);
+    let expected = case.expected();
+    assert!(expected.iter().all(|result| result.share_known() > Some(0.0)), "nothing is checked");
+    let cpu = Queue::new(Cpu::new(Some(2), None).unwrap());
+    for queue in [cpu, Queue::new(SimulatedGpu::new(fusee_sim_device::BUSY))] {
+        for target in [0, 1].map(|seed| varied(queue.device().target(), seed)) {
+            let run = |case: &Case| device::run(case, &target, &queue).map_err(|e| e.to_string());
+            case.verify(&expected, &run).unwrap_or_else(|report| panic!("{report}"));
+        }
+    }
+}
+
+#[test]
+fn a_split_sum_of_narrow_floats_rounds_once() {
+    check(
+        "(%x: tensor<8x300xf8E5M2>) -> tensor<8xf8E5M2> {
+          %zero = stablehlo.constant dense<0.0> : tensor<f8E5M2>
+          %sum = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1]
+            : (tensor<8x300xf8E5M2>, tensor<f8E5M2>) -> tensor<8xf8E5M2>
+          return %sum : tensor<8xf8E5M2>
+        }",
+    );
+}
+
+#[test]
+fn nan_is_not_the_zero_of_a_type_that_has_none() {
+    check(
+        "(%x: tensor<16xf8E8M0FNU>) -> tensor<16xf8E8M0FNU> {
+          %nan = stablehlo.constant dense<0xFF> : tensor<16xf8E8M0FNU>
+          %sum = stablehlo.add %x, %nan : tensor<16xf8E8M0FNU>
+          return %sum : tensor<16xf8E8M0FNU>
+        }",
+    );
+}
+
+#[test]
+fn a_cumulative_sum_starts_from_its_own_zero() {
+    check(
+        r#"(%x: tensor<40x9xf32>) -> tensor<40x9xf32> {
+          %zero = stablehlo.constant dense<0.0> : tensor<f32>
+          %negated = stablehlo.negate %x : tensor<40x9xf32>
+          %sums = "stablehlo.reduce_window"(%negated, %zero) <{
+            padding = dense<[[0, 0], [8, 0]]> : tensor<2x2xi64>, window_dimensions = array<i64: 1, 9>
+          }> ({
+          ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+            %sum = stablehlo.add %a, %b : tensor<f32>
+            stablehlo.return %sum : tensor<f32>
+          }) : (tensor<40x9xf32>, tensor<f32>) -> tensor<40x9xf32>
+          return %sums : tensor<40x9xf32>
+        }"#,
+    );
+}
