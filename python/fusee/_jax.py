@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jax._src import config, xla_bridge
-from jaxlib import xla_client
+from jaxlib import _profiler, xla_client
 
 _PLUGIN = "fusee"
 
@@ -29,7 +29,8 @@ def started_backends() -> dict[str, Any]:
 def create_client(library: Path, options: Mapping[str, Any]) -> Any:
     """Load the plugin if need be, and create a client."""
     if not xla_client.pjrt_plugin_loaded(_PLUGIN):
-        xla_client.load_pjrt_plugin_dynamically(_PLUGIN, str(library))
+        c_api = xla_client.load_pjrt_plugin_dynamically(_PLUGIN, str(library))
+        _profiler.register_plugin_profiler(c_api)
         xla_client.initialize_pjrt_plugin(_PLUGIN)
     return xla_client.make_c_api_client(_PLUGIN, options)
 

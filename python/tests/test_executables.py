@@ -81,6 +81,42 @@ def test_an_exported_function_runs_on_any_length():
     assert_array_equal(exported.call(X[:5]), X[:5] * 8 + 4)
 
 
+def test_a_profile_names_programs_and_kernels_with_their_lines(tmp_path):
+    def wave(x):
+        return jnp.sin(x @ x).sum()
+
+    compiled, x = jax.jit(wave), jnp.ones((96, 96))
+    compiled(x).block_until_ready()
+    with jax.profiler.trace(tmp_path):
+        compiled(x).block_until_ready()
+    [path] = tmp_path.rglob("*.xplane.pb")
+    profile = jax.profiler.ProfileData.from_file(str(path))
+    [plane] = (plane for plane in profile.planes if plane.name.startswith("/device:"))
+    [program], kernels = (list(line.events) for line in plane.lines)
+    assert program.name == "jit_wave"
+    assert program.duration_ns >= sum(kernel.duration_ns for kernel in kernels) > 0
+    [sine] = (kernel for kernel in kernels if "sin" in kernel.name)
+    assert "test_executables.py:" in dict(sine.stats)["source"]
+
+
+def test_checkpointing_lowers_the_peak_of_memory():
+    def temporaries(wrap):
+        def block(x, w):
+            for _ in range(4):
+                x = jnp.sin(x @ w)
+            return x
+
+        def loss(w, x):
+            for _ in range(8):
+                x = wrap(block)(x, w)
+            return x.sum()
+
+        lowered = jax.jit(jax.grad(loss)).lower(jnp.ones((128, 128)), jnp.ones((4096, 128)))
+        return lowered.compile().memory_analysis().temp_size_in_bytes
+
+    assert temporaries(jax.checkpoint) < temporaries(lambda block: block) / 2
+
+
 def test_threads_compile_and_run_at_once():
     def work(k):
         step = jax.jit(lambda x: x + k, donate_argnums=0)

@@ -16,6 +16,7 @@ mod execute;
 mod host;
 mod layout;
 mod memory;
+mod profiler;
 mod protobuf;
 mod saved;
 mod transfer;

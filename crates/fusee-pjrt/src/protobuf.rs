@@ -1,4 +1,4 @@
-//! The few fields of XLA's protocol buffers that say where a program runs.
+//! Just enough of protocol buffers: writing messages, and reading where a program is to run.
 
 use fusee::{Error, Result};
 
@@ -39,15 +39,41 @@ impl Placement {
 
 /// The `DeviceAssignmentProto` of one replica of one partition.
 pub fn assignment(device_id: u32) -> Vec<u8> {
-    let mut id = Vec::new();
-    let mut rest = device_id;
-    while rest >= 0x80 {
-        id.push(rest as u8 | 0x80);
-        rest >>= 7;
+    let devices = Message::default().number(1, device_id.into());
+    Message::default().number(1, 1).number(2, 1).message(3, devices).0
+}
+
+/// A message being written. Each method appends the field with the given number.
+#[derive(Default)]
+pub struct Message(pub Vec<u8>);
+
+impl Message {
+    pub fn number(self, field: u64, value: u64) -> Self {
+        self.varint(field << 3).varint(value)
     }
-    id.push(rest as u8);
-    let tag = |number: u8, wire_type: u8| number << 3 | wire_type;
-    [&[tag(1, 0), 1, tag(2, 0), 1, tag(3, 2), id.len() as u8 + 1, tag(1, 0)], &id[..]].concat()
+
+    pub fn text(self, field: u64, text: &str) -> Self {
+        self.bytes(field, text.as_bytes())
+    }
+
+    pub fn message(self, field: u64, message: Message) -> Self {
+        self.bytes(field, &message.0)
+    }
+
+    fn bytes(self, field: u64, bytes: &[u8]) -> Self {
+        let mut message = self.varint(field << 3 | 2).varint(bytes.len() as u64);
+        message.0.extend(bytes);
+        message
+    }
+
+    fn varint(mut self, mut value: u64) -> Self {
+        while value >= 0x80 {
+            self.0.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.0.push(value as u8);
+        self
+    }
 }
 
 enum Field<'a> {

@@ -105,12 +105,7 @@ impl Executable {
     pub fn execute(&self, calls: &[Call]) -> Result<Vec<Execution>> {
         let jobs = calls.iter().map(|call| self.accept(call)).collect::<Result<Vec<_>>>()?;
         let start = |(job, call): (Job, &Call)| {
-            for position in self.plan.results.iter().filter_map(|result| result.reuses) {
-                let Argument { buffer, keep } = call.arguments[position];
-                if !keep {
-                    buffer.delete();
-                }
-            }
+            self.donated(call).for_each(|position| call.arguments[position].buffer.delete());
             let can_start = || job.arguments.iter().flatten().all(|given| given.issued.is_ready());
             let here = job.loaded.has_custom_calls() || (job.loaded.is_brief() && can_start());
             let (contents, done) = if here { job.run_here(call.context)? } else { job.enqueue()? };
@@ -148,7 +143,31 @@ impl Executable {
             let contents = buffer.contents().map_err(|_| refuse("has been deleted or donated"))?;
             arguments.push(Some(contents));
         }
+        self.refuse_repeated_donation(call)?;
         Ok(Job { loaded: Arc::clone(loaded), arguments })
+    }
+
+    /// The positions of the arguments that `call` gives up.
+    fn donated(&self, call: &Call) -> impl Iterator<Item = usize> {
+        let reused = self.plan.results.iter().filter_map(|result| result.reuses);
+        reused.filter(|&position| !call.arguments[position].keep)
+    }
+
+    /// A copy would give the right answer, but would silently cost what donation is meant to save.
+    fn refuse_repeated_donation(&self, call: &Call) -> Result<()> {
+        if self.donated(call).next().is_none() {
+            return Ok(());
+        }
+        let identity = |argument: &Argument| std::ptr::from_ref(argument.buffer);
+        let mut all: Vec<_> = call.arguments.iter().map(identity).collect();
+        all.sort_unstable();
+        let repeats: Vec<_> = all.windows(2).filter(|w| w[0] == w[1]).map(|w| w[0]).collect();
+        let is_repeated =
+            |&at: &usize| repeats.binary_search(&identity(&call.arguments[at])).is_ok();
+        self.donated(call).find(is_repeated).map_or(Ok(()), |position| {
+            let why = "is donated, and the same buffer is passed as another argument too";
+            Err(Error::invalid(format!("argument {position} {why}")))
+        })
     }
 }
 

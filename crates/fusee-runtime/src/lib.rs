@@ -10,6 +10,7 @@ mod host;
 mod pool;
 mod queue;
 mod strided;
+pub mod trace;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -44,7 +44,7 @@ pub mod internal {
     pub use fusee_import::STABLEHLO_VERSION;
     pub use fusee_runtime::{
         Address, Allocation, Argument, Buffer, Call, Contents, Device, Event, HostFunction, Linker,
-        Queue, Strided, catch_panic, checked_bytes,
+        Queue, Strided, catch_panic, checked_bytes, trace,
     };
 
     pub use crate::compile::{Compiled, compile, compile_program, on_deep_stack};

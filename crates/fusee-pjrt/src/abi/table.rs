@@ -7,10 +7,10 @@ use fusee::Error;
 use super::error::{self, Status};
 use super::{Header, entries};
 use crate::{
-    buffer, client, compile, device, event, executable, execute, layout, memory, transfer,
+    buffer, client, compile, device, event, executable, execute, layout, memory, profiler, transfer,
 };
 
-type Entry = unsafe extern "C" fn(*mut c_void) -> Status;
+pub type Entry = unsafe extern "C" fn(*mut c_void) -> Status;
 
 /// Lists functions in the order of their slots. A name alone is a function that is refused: the
 /// caller would crash on an empty slot.
@@ -107,12 +107,25 @@ static SHARDINGS: Extension<2> = Extension::new(
 /// Orders DLPack exchanges with another library's stream.
 static STREAM: Extension<2> = Extension::new(
     3,
-    None,
+    Some(&PROFILER.link),
     slots![
         Get_Stream_For_External_Ready_Events => transfer::stream_for_imports,
         Wait_Until_Buffer_Ready_On_Stream => transfer::wait_for_export,
     ],
 );
+
+#[repr(C)]
+struct ProfilerExtension {
+    link: Link,
+    api: &'static profiler::Api,
+    context_id: i64,
+}
+
+static PROFILER: ProfilerExtension = ProfilerExtension {
+    link: Link { size: size_of::<ProfilerExtension>(), kind: 1, next: None },
+    api: &profiler::API,
+    context_id: 0,
+};
 
 const ENTRIES: [Entry; 138] = slots![
     Error_Destroy => error::destroy,

@@ -10,7 +10,7 @@ use fusee_plan::{Base, POLL, Place, Step};
 
 pub(crate) use self::loaded::Loaded;
 use self::replay::Replays;
-use crate::{Address, Device, Error, Result, catch_panic};
+use crate::{Address, Device, Error, Result, catch_panic, trace};
 
 /// The addresses of one call's bases: its parameters, its results, and last its arena.
 pub(crate) struct Frame {
@@ -23,6 +23,7 @@ struct Run<'a> {
     loaded: &'a Loaded,
     device: &'a dyn Device,
     is_host: bool,
+    is_traced: bool,
     frame: &'a Frame,
     /// Passed on to custom calls.
     context: &'a dyn Any,
@@ -44,11 +45,17 @@ pub(crate) unsafe fn issue(
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<()> {
     let device = loaded.queue.device();
-    let replays = loaded.code.recorder().map(|_| loaded.replays.take(&frame.addresses));
+    let is_traced = trace::is_active();
+    let replays = loaded
+        .code
+        .recorder()
+        .filter(|_| !is_traced)
+        .map(|_| loaded.replays.take(&frame.addresses));
     let is_host = device.info().is_host;
-    let mut run = Run { loaded, device, is_host, frame, context, is_wanted, replays };
+    let mut run = Run { loaded, device, is_host, is_traced, frame, context, is_wanted, replays };
     let mut scratch = vec![0; loaded.scratch_len];
-    let outcome = loaded.code.enter(&mut || run.steps(&loaded.plan.steps, &mut scratch));
+    let mut steps = || run.steps(&loaded.plan.steps, &mut scratch);
+    let outcome = trace::record(loaded, None, || loaded.code.enter(&mut steps));
     if let Some(replays) = run.replays {
         loaded.replays.put_back(replays);
     }
@@ -74,6 +81,15 @@ impl Run<'_> {
     }
 
     fn step(&mut self, step: &Step, scratch: &mut [Address]) -> Result<()> {
+        let is_control =
+            matches!(step, Step::While { .. } | Step::Repeat { .. } | Step::Case { .. });
+        if self.is_traced && !is_control {
+            return trace::record(self.loaded, Some(step), || self.untraced_step(step, scratch));
+        }
+        self.untraced_step(step, scratch)
+    }
+
+    fn untraced_step(&mut self, step: &Step, scratch: &mut [Address]) -> Result<()> {
         let loaded = self.loaded;
         match step {
             Step::Kernel { kernel, args, calls, .. } => {

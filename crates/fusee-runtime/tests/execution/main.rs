@@ -97,8 +97,9 @@ fn a_donated_buffer_is_overwritten_only_if_nobody_else_sees_it() {
     assert_eq!(unsafe { *(view.address().unwrap() as *const u32) }, 1);
 
     let twice = bench.number(1);
-    let steps = [increments(1), vec![kernel(DIFFERS, &[X, Y, X])]].concat();
-    assert_eq!(value(&bench.run(&bench.load(in_place(2, steps)), &[&twice, &twice]).unwrap()), 1);
+    let error = bench.run(&bench.load(in_place(2, Vec::new())), &[&twice, &twice]).err().unwrap();
+    assert!(error.message().starts_with("argument 0 is donated, and the same buffer"));
+    assert_eq!(value(&twice), 1);
 }
 
 #[test]

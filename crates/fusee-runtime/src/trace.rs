@@ -1,0 +1,116 @@
+//! A record, for profilers, of when each call and each of its steps ran.
+//!
+//! A step ends when the device reaches a fence behind it, so tracing needs no help from a driver
+//! and leaves a GPU asynchronous. It does turn replay off, since a replay hides its steps.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::ThreadId;
+use std::time::SystemTime;
+
+use fusee_graph::{Location, Op};
+use fusee_plan::{Kernel, Plan, Step};
+
+use crate::executor::Loaded;
+use crate::{Result, lock};
+
+/// A long loop would fill the memory, and no viewer opens more than this.
+const MAX_SPANS: usize = 1 << 20;
+/// How many of a kernel's operations its name lists.
+const NAMED_OPERATIONS: usize = 6;
+
+static ACTIVE: AtomicBool = AtomicBool::new(false);
+static SPANS: Mutex<Vec<Span>> = Mutex::new(Vec::new());
+
+/// Where spans follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Track {
+    /// The thread that issued work on the CPU. Others may have helped it.
+    Thread(ThreadId),
+    /// The stream of the GPU with this ordinal.
+    Gpu(usize),
+}
+
+/// One call, or one step of a call.
+pub struct Span {
+    /// Where it ran.
+    pub track: Track,
+    /// The program's name.
+    pub program: String,
+    /// What the step is, and the user's line for it. `None` for a whole call.
+    pub step: Option<(String, Location)>,
+    /// When it was issued. On a GPU it may then have waited for earlier work.
+    pub issued: SystemTime,
+    /// When it was done, if it is yet.
+    pub done: Arc<OnceLock<SystemTime>>,
+}
+
+/// Starts a new record, for all devices.
+pub fn start() {
+    lock(&SPANS).clear();
+    ACTIVE.store(true, Ordering::Relaxed);
+}
+
+/// Ends the record, and returns it in the order in which the spans finished being issued.
+pub fn stop() -> Vec<Span> {
+    ACTIVE.store(false, Ordering::Relaxed);
+    std::mem::take(&mut lock(&SPANS))
+}
+
+pub(crate) fn is_active() -> bool {
+    ACTIVE.load(Ordering::Relaxed)
+}
+
+/// Calls `issue`, which issues `step` or else a whole call, and records it.
+pub(crate) fn record(
+    loaded: &Loaded,
+    step: Option<&Step>,
+    issue: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    if !is_active() || lock(&SPANS).len() >= MAX_SPANS {
+        return issue();
+    }
+    let step = step.map(|step| describe(&loaded.plan, step));
+    let (issued, done) = (SystemTime::now(), Arc::<OnceLock<_>>::default());
+    issue()?;
+    let end = Arc::clone(&done);
+    loaded.queue.mark()?.on_ready(move |_| {
+        end.get_or_init(SystemTime::now);
+    });
+    let info = loaded.queue.device().info();
+    let thread = Track::Thread(std::thread::current().id());
+    let track = if info.is_host { thread } else { Track::Gpu(info.ordinal) };
+    lock(&SPANS).push(Span { track, program: loaded.plan.name.clone(), step, issued, done });
+    Ok(())
+}
+
+/// Kernels have the numbers that a dump gives them.
+fn describe(plan: &Plan, step: &Step) -> (String, Location) {
+    match step {
+        Step::Kernel { kernel, location, .. } => {
+            (format!("kernel{kernel}: {}", operations(&plan.kernels[*kernel])), location.clone())
+        }
+        Step::Library { routine, location, .. } => {
+            (plan.routines[*routine].routine.name().into(), location.clone())
+        }
+        Step::Custom { call, location, .. } => (call.target.clone(), location.clone()),
+        // Control flow is recorded as the steps within it.
+        _ => ("copy".into(), Location::default()),
+    }
+}
+
+/// The last few kinds of operation in a kernel, which say the most about what it gives.
+fn operations(kernel: &Kernel) -> String {
+    let Kernel::Fused(fused) = kernel else { return "loop".into() };
+    let mut names = Vec::new();
+    for node in fused.graph.nodes().iter().rev() {
+        let is_plain = matches!(
+            node.op,
+            Op::Parameter(..) | Op::Scalar(_) | Op::Broadcast { .. } | Op::Reshape(_)
+        );
+        if !is_plain && names.len() < NAMED_OPERATIONS && !names.contains(&node.op.name()) {
+            names.insert(0, node.op.name());
+        }
+    }
+    if names.is_empty() { "broadcast".into() } else { names.join(", ") }
+}
