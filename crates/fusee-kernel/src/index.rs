@@ -185,6 +185,23 @@ impl<V: Clone + Eq + Hash> Atoms<V> {
         (whole + &quotient, self.intern(Meaning::Remainder(rest, divisor), divisor - 1, tags))
     }
 
+    /// `index` with each quotient and remainder that add up to their dividend replaced by it.
+    pub fn recombine(&self, mut index: Index) -> Index {
+        let difference = |index: &Index, &(atom, coefficient): &(Atom, i64)| {
+            let Meaning::Remainder(dividend, divisor) = self.meaning(atom) else { return None };
+            let quotient = *self.known.get(&Meaning::Quotient(dividend.clone(), *divisor))?;
+            let parts = Index::from(quotient) * *divisor + &Index::from(atom);
+            index
+                .terms
+                .contains(&(quotient, coefficient * divisor))
+                .then(|| (-parts + dividend) * coefficient)
+        };
+        while let Some(difference) = index.terms.iter().find_map(|term| difference(&index, term)) {
+            index = index + &difference;
+        }
+        index
+    }
+
     /// When `index >= 0`. Terms too small to change the answer are left out.
     pub fn sign(&self, index: &Index) -> Sign {
         match self.bounds(index) {
@@ -277,6 +294,15 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn digits_recombine_to_their_number() {
+        let mut atoms = Atoms::default();
+        let number = atoms.variable(0, 999, 0);
+        let (rest, low) = atoms.divide(&number, 7);
+        let (high, middle) = atoms.divide(&rest, 5);
+        assert_eq!(atoms.recombine(high * 35 + &(middle * 7) + &low), number);
     }
 
     #[test]

@@ -40,7 +40,7 @@ pub fn optimise(graph: &Region, target: &Target) -> Result<Region> {
 }
 
 fn may_be_illegal(op: &Op) -> bool {
-    matches!(op, Op::Dot(_) | Op::Conv(_) | Op::TopK(_) | Op::Routine(_))
+    matches!(op, Op::Concat(_) | Op::Dot(_) | Op::Conv(_) | Op::TopK(_) | Op::Routine(_))
         || !op.regions().is_empty() && !is_control_flow(op)
 }
 
@@ -49,7 +49,7 @@ fn legalise(b: &mut Builder, op: &Op, args: &[Value], target: &Target) -> Result
         Op::Dot(dot) => Ok(align_dot(b, dot, args, target.product_row_bytes)
             .or_else(|| lower_dot(b, dot, args, target))
             .map(|value| smallvec![value])),
-        Op::Reduce(..) | Op::Scan { .. } => split(b, op, args, target),
+        Op::Reduce(..) | Op::Scan { .. } | Op::Concat(_) => split(b, op, args, target),
         _ => expand(b, op, args, target),
     }
 }

@@ -1,7 +1,7 @@
 //! Decides how each product is computed: by the library, as a reduction, or as a generated loop.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Dot, MatMul, Op, Scalar, Strided, Value, pick, strides,
+    Binary, Builder, DType, Dims, Dot, MatMul, Op, Scalar, Strided, Value, inverse, pick, strides,
 };
 
 use crate::Target;
@@ -37,15 +37,24 @@ pub(crate) fn lower_dot(
     let given = b.dtype(args[0]);
     let sum = accumulator(given, dot.dtype);
     let large = (m * n).saturating_mul(k) > target.generated_product;
-    let product = if k == 1 || m * n == 1 {
-        as_reduction(b, dot, args, &free, &shape, sum)
+    let native = given == sum
+        || sum == DType::F32 && given.is_narrow_float() && target.library_dtypes.contains(&given);
+    let groups = [
+        [&dot.batch[0], &free[0], &dot.contracted[0]],
+        [&dot.batch[1], &dot.contracted[1], &free[1]],
+    ];
+
+    // A product with a vector reads its matrix once, so a copy for the library would cost more than
+    // the product does.
+    let matrix = (m.min(n) == 1).then_some(usize::from(m == 1));
+    let needs_copy = |side: usize| !native || in_place(b, args[side], groups[side]).is_none();
+    let product = if k == 1 || m * n == 1 || large && matrix.is_some_and(needs_copy) {
+        as_reduction(b, dot, args, &shape, matrix, sum)
     } else if large && target.library_dtypes.contains(&sum) {
-        let native =
-            sum == DType::F32 && given.is_narrow_float() && target.library_dtypes.contains(&given);
-        let [lhs, rhs] =
-            [0, 1].map(|side| if native { args[side] } else { b.convert(args[side], sum) });
-        let (lhs, lhs_at) = matrices(b, lhs, [&dot.batch[0], &free[0], &dot.contracted[0]]);
-        let (rhs, rhs_at) = matrices(b, rhs, [&dot.batch[1], &dot.contracted[1], &free[1]]);
+        let [(lhs, lhs_at), (rhs, rhs_at)] = [0, 1].map(|side| {
+            let x = if native { args[side] } else { b.convert(args[side], sum) };
+            in_place(b, x, groups[side]).unwrap_or_else(|| copied(b, x, groups[side]))
+        });
         let dtype = if native && dot.dtype == given { given } else { sum };
         let call =
             MatMul { batch, m, n, k, lhs: lhs_at, rhs: rhs_at, dtype, precision: dot.precision };
@@ -57,44 +66,63 @@ pub(crate) fn lower_dot(
     Some(b.convert(product, dot.dtype))
 }
 
-/// Outer and inner products reuse nothing, so they are best as operations that fuse and split.
+/// A product that reuses little is best as operations that fuse and split. The terms are laid out
+/// as the operand `matrix` lies in memory.
 fn as_reduction(
     b: &mut Builder,
     dot: &Dot,
     args: &[Value],
-    free: &[Dims; 2],
     shape: &[usize],
+    matrix: Option<usize>,
     sum: DType,
 ) -> Value {
     let full = [shape, &pick(&b.shape(args[0]), &dot.contracted[0])].concat();
-    let summed: Dims = (shape.len()..full.len()).collect();
-    let [lhs, rhs] = [0, 1].map(|side| {
-        let batch = dot.batch[side].len();
-        let first_free = batch + side * free[0].len();
-        let mut dims = Dims::from_elem(0, b.ty(args[side]).rank());
+    let mut next_free = dot.batch[0].len();
+    let places = [0, 1].map(|side| {
+        let rank = b.ty(args[side]).rank();
+        let (free, mut places) = (dot.free(side, rank), Dims::from_elem(0, rank));
         for (start, group) in
-            [(0, &dot.batch[side]), (first_free, &free[side]), (shape.len(), &dot.contracted[side])]
+            [(0, &dot.batch[side]), (next_free, &free), (shape.len(), &dot.contracted[side])]
         {
-            group.iter().enumerate().for_each(|(position, &dim)| dims[dim] = start + position);
+            group.iter().enumerate().for_each(|(position, &dim)| places[dim] = start + position);
         }
-        let wide = b.convert(args[side], sum);
-        b.broadcast(wide, &full, &dims)
+        next_free += free.len();
+        places
+    });
+    let mut order: Dims = (0..full.len()).collect();
+    if let Some(side) = matrix {
+        let (.., steps) = strided_view(b, args[side]);
+        let step = |place: usize| {
+            places[side].iter().position(|&other| other == place).map(|dim| steps[dim])
+        };
+        order.sort_by_key(|&place| std::cmp::Reverse(step(place)));
+    }
+
+    let (laid_out, moved) = (pick(&full, &order), inverse(&order));
+    let [lhs, rhs] = [0, 1].map(|side| {
+        let spread = b.broadcast(args[side], &laid_out, &pick(&moved, &places[side]));
+        b.convert(spread, sum)
     });
     let terms = b.binary(Binary::Mul, lhs, rhs);
     let zero = b.scalar(Scalar::from_int(sum, 0));
-    b.reduce(Binary::Add, terms, zero, &summed)
+    let summed: Dims = (0..order.len()).filter(|&dim| order[dim] >= shape.len()).collect();
+    let sums = b.reduce(Binary::Add, terms, zero, &summed);
+    order.retain(|place| *place < shape.len());
+    b.transpose(sums, &inverse(&order))
 }
 
 /// A tensor in which the library can find `x` as matrices whose batch, rows and columns are these
-/// groups of its dimensions. It is a transposed copy only if strides cannot express that.
-fn matrices(b: &mut Builder, x: Value, groups: [&Dims; 3]) -> (Value, Strided) {
+/// groups of its dimensions, if strides can express that.
+fn in_place(b: &Builder, x: Value, groups: [&Dims; 3]) -> Option<(Value, Strided)> {
+    let shape = &b.ty(x).shape;
+    [strided_view(b, x), (x, 0, strides(shape))].into_iter().find_map(|(source, offset, steps)| {
+        Some((source, Strided { offset, ..layout(shape, &steps, groups)? }))
+    })
+}
+
+/// The same as a transposed copy.
+fn copied(b: &mut Builder, x: Value, groups: [&Dims; 3]) -> (Value, Strided) {
     let shape = b.shape(x);
-    let (source, offset, steps) = strided_view(b, x);
-    for (source, offset, steps) in [(source, offset, steps), (x, 0, strides(&shape))] {
-        if let Some(at) = layout(&shape, &steps, groups) {
-            return (source, Strided { offset, ..at });
-        }
-    }
     // Keeping the innermost dimension innermost makes the copy cheap.
     let [batch, rows, columns] = groups;
     let [m, n] = [rows, columns].map(|dims| pick(&shape, dims).iter().product::<usize>());

@@ -11,6 +11,8 @@ use crate::Target;
 
 /// A reduction longer than this is split even if the device is busy, for the sake of accuracy.
 const MAX_LENGTH: usize = 1 << 20;
+/// A concatenation of more parts is made in stages, since each may be an argument of its kernel.
+const MAX_PARTS: usize = 128;
 
 pub(crate) fn split(
     b: &mut Builder,
@@ -31,6 +33,11 @@ pub(crate) fn split(
     }
     match op {
         Op::Reduce(dims, combiner) => Ok(reduce(b, dims, combiner, args, target)),
+        Op::Concat(dim) if args.len() > MAX_PARTS => {
+            let joined: Values =
+                args.chunks(MAX_PARTS).map(|parts| b.concat(parts, *dim)).collect();
+            Ok(Some(b.add_multi(op.clone(), &joined)))
+        }
         Op::Scan { dim, reverse, combiner } => scan(b, *dim, *reverse, combiner, args, target),
         _ => Ok(None),
     }

@@ -279,7 +279,7 @@ impl<'a> Translator<'a> {
 
     fn load(&mut self, argument: usize, dtype: DType, site: SiteId) -> ExprId {
         let Site { position, guard } = self.at(site);
-        let index = position.flat();
+        let index = self.tile.atoms.recombine(position.flat());
         let (low, high) = self.tile.atoms.bounds(&index);
         let harmless = low >= 0 && high < position.count() as i64;
         self.expr(

@@ -138,3 +138,14 @@ fn a_long_sum_is_split() {
     let plan = plan(graph(&[f32s(&[1_000_003])], |b, args| [sum(b, args[0], &[0])]));
     assert_eq!(outline(&plan.steps), "kernel kernel");
 }
+
+#[test]
+fn a_vector_meets_a_matrix_of_any_layout_with_no_copy() {
+    let plan = plan(graph(&[f32s(&[2, 2000, 3, 64]), f32s(&[2, 3, 64])], |b, args| {
+        let (batch, contracted) =
+            ([smallvec![0, 2], smallvec![0, 1]], [smallvec![3], smallvec![2]]);
+        let dot = Dot { batch, contracted, dtype: DType::F32, precision: Precision::Default };
+        [b.add(Op::Dot(Box::new(dot)), args)]
+    }));
+    assert_eq!(plan.arena_bytes, 4 * 2 * 2000 * 3);
+}
