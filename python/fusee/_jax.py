@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jax._src import config, xla_bridge
-from jaxlib import _profiler, xla_client
+from jaxlib import _profiler, xla_client  # type: ignore[attr-defined]
 
 _PLUGIN = "fusee"
 
