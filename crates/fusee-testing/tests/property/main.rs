@@ -1,6 +1,7 @@
 //! Random programs give the reference's results, in every way that they can be run.
 //!
-//! `FUSEE_TEST_SEEDS=1000..5000` runs those seeds instead of the usual few. A failure names its
+//! `FUSEE_TEST_SEEDS=1000..5000` runs those seeds instead of the usual few, and
+//! `FUSEE_TEST_SCALE=large` (or `small`, `medium`) gives them all one scale. A failure names its
 //! seed, and shows the smallest program found that still fails.
 
 mod device;
@@ -27,10 +28,14 @@ fn seeds() -> Range<u64> {
 }
 
 fn scale(seed: u64) -> Scale {
-    match seed % 50 {
-        49 => Scale::Large,
-        rest if rest % 5 == 3 => Scale::Medium,
-        _ => Scale::Small,
+    match std::env::var("FUSEE_TEST_SCALE").as_deref() {
+        Ok("small") => Scale::Small,
+        Ok("medium") => Scale::Medium,
+        Ok("large") => Scale::Large,
+        Ok(other) => panic!("FUSEE_TEST_SCALE is small, medium or large, not {other}"),
+        Err(_) if seed % 50 == 49 => Scale::Large,
+        Err(_) if seed % 5 == 3 => Scale::Medium,
+        Err(_) => Scale::Small,
     }
 }
 
@@ -40,7 +45,7 @@ fn varied(target: &Target, seed: u64) -> Target {
     if seed.is_multiple_of(2) || scale(seed) == Scale::Large {
         return target.clone();
     }
-    let eager = Splitting { enough: 64, small: 8, length: 3, elements: 1 };
+    let eager = Splitting { enough: 64, small: 8, shared: 0, length: 3, elements: 1 };
     Target {
         rows: eager,
         columns: eager,
