@@ -31,8 +31,8 @@ pub(super) fn untangle<T: Precision>(
     scale: T,
 ) {
     assert!(from.len() == to.len() && from.len() / 2 == twiddles.len());
-    // SAFETY: both conditions are checked.
     let done = if is_x86_feature_detected!("avx2") {
+        // SAFETY: both conditions are checked.
         unsafe { T::untangle_vectors(from, to, twiddles, scale) }
     } else {
         0
