@@ -2,7 +2,7 @@
 //!
 //! A processor looks only some tens of waiting instructions ahead, so two long chains written one
 //! after the other hardly overlap. Here instructions keep their order, except that while the next
-//! one would wait for an operand a later one goes ahead of it, if there are registers to spare.
+//! one would wait for an operand a later one goes ahead of it.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -10,28 +10,40 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::allocate::Files;
 use crate::code::{Class, Code, Inst, Node, Operation, Role, Value};
 
 /// How many instructions can start in the time that one takes.
 const LATENCY: u32 = 8;
-/// A processor sees through a shorter run by itself.
-const SHORTEST: usize = 24;
-/// The registers of each class that are left for constants and values that pass by.
-const RESERVE: [i32; 3] = [0, 3, 1];
+/// Instructions of a chain that are further apart than this are interleaved already.
+const CLOSE: usize = 3;
+/// A processor sees past a shorter chain by itself.
+const SHORTEST_CHAIN: usize = 12;
+/// How many more values of each class may be live than were before. It is not bounded by the free
+/// registers, because stalls along a long chain cost more than spilling the values that lie idle.
+const SPARE: [i32; 3] = [0, 12, 2];
 
 /// Reorders each run of instructions in a loop, given how many `uses` each value has.
-pub fn interleave<Op: Operation + Copy>(code: &mut Code<Op>, uses: &mut [u32], files: Files) {
+pub fn interleave<Op: Operation + Copy>(code: &mut Code<Op>, uses: &mut [u32]) {
     let (mut loops, mut start) = (Vec::new(), 0);
+    // The latest results, each with the length of the chain of close successors that ends in it.
+    let (mut latest, mut deepest) = ([(Value::NONE, 0); CLOSE], 0);
     for position in 0..code.nodes.len() {
-        let node = code.nodes[position];
-        match node {
-            Node::Inst(inst) if inst.op.clobbers() == 0 => continue,
+        match code.nodes[position] {
             Node::Removed => continue,
+            Node::Inst(ref inst) if inst.op.clobbers() == 0 => {
+                if !loops.is_empty() && movable(code, inst).is_some() {
+                    let sources = latest.iter().filter(|(value, _)| inst.inputs.contains(value));
+                    let depth = 1 + sources.map(|&(_, depth)| depth).max().unwrap_or(0);
+                    latest.rotate_left(1);
+                    latest[CLOSE - 1] = (inst.result, depth);
+                    deepest = deepest.max(depth);
+                }
+                continue;
+            }
             _ => {}
         }
-        if let Some(&top) = loops.last().filter(|_| position - start >= SHORTEST) {
-            let order = Run::new(code, start..position, top, uses).order(files, uses);
+        if let Some(&top) = loops.last().filter(|_| deepest >= SHORTEST_CHAIN) {
+            let order = Run::new(code, start..position, top, uses).order(uses);
             code.nodes[start..position].fill(Node::Removed);
             for (position, inst) in (position - order.len()..).zip(order) {
                 code.nodes[position] = Node::Inst(inst);
@@ -40,13 +52,20 @@ pub fn interleave<Op: Operation + Copy>(code: &mut Code<Op>, uses: &mut [u32], f
                 }
             }
         }
-        match node {
+        match code.nodes[position] {
             Node::Loop(_) => loops.push(position as u32),
             Node::Repeat(_) => drop(loops.pop()),
             _ => {}
         }
-        start = position + 1;
+        (start, latest, deepest) = (position + 1, [(Value::NONE, 0); CLOSE], 0);
     }
+}
+
+/// The class of the result of an instruction that may go ahead of its turn. Counters and addresses
+/// stay in order, which keeps each in one register and each test beside its user.
+fn movable<Op>(code: &Code<Op>, inst: &Inst<Op>) -> Option<Class> {
+    let class = (inst.role == Role::Pure).then(|| code.values[inst.result.index()].class);
+    class.filter(|&class| class != Class::General)
 }
 
 /// An instruction of a run.
@@ -69,8 +88,6 @@ struct Run<'a, Op> {
     items: Vec<Item<'a, Op>>,
     /// The position of the innermost loop. What is defined before it never dies here.
     top: u32,
-    /// The most values of each class that are live at once in the original order.
-    peak: [i32; 3],
 }
 
 fn inputs<Op>(inst: &Inst<Op>) -> impl Iterator<Item = Value> + use<Op> {
@@ -80,16 +97,14 @@ fn inputs<Op>(inst: &Inst<Op>) -> impl Iterator<Item = Value> + use<Op> {
 impl<'a, Op: Operation + Copy> Run<'a, Op> {
     fn new(code: &'a Code<Op>, positions: Range<usize>, top: u32, uses: &mut [u32]) -> Self {
         let items = Vec::with_capacity(positions.len());
-        let mut run = Run { code, items, top, peak: [0; 3] };
+        let mut run = Run { code, items, top };
         let mut numbers = Vec::with_capacity(positions.len());
-        let (mut live, mut entering, mut effect) = ([0; 3], [0; 3], None);
+        let mut effect = None;
         for node in &code.nodes[positions.clone()] {
             let number = run.items.len();
             numbers.push(number);
             let Node::Inst(inst) = node else { continue };
-            let movable = (inst.role == Role::Pure).then(|| run.class(inst.result));
-            // Counters and addresses stay in order, which keeps each in one register.
-            let movable = movable.filter(|&class| class != Class::General);
+            let movable = movable(code, inst);
             let local = |input: Value| {
                 (code.values[input.index()].position as usize).checked_sub(positions.start)
             };
@@ -99,14 +114,7 @@ impl<'a, Op: Operation + Copy> Run<'a, Op> {
                 run.items[source].users.push(number as u32);
                 awaited += 1;
             }
-            let growth = run.issue(inst, uses, |dead| {
-                entering[code.values[dead.index()].class as usize] +=
-                    i32::from(local(dead).is_none());
-            });
-            for class in 0..3 {
-                live[class] += growth[class];
-                run.peak[class] = run.peak[class].max(live[class]);
-            }
+            let growth = run.issue(inst, uses);
             effect = if inst.role == Role::Effect { Some(number) } else { effect };
             let users = SmallVec::new();
             run.items.push(Item {
@@ -123,7 +131,6 @@ impl<'a, Op: Operation + Copy> Run<'a, Op> {
             .iter()
             .flat_map(|item| inputs(item.inst))
             .for_each(|input| uses[input.index()] += 1);
-        run.peak = std::array::from_fn(|class| run.peak[class] + entering[class]);
         run
     }
 
@@ -136,13 +143,12 @@ impl<'a, Op: Operation + Copy> Run<'a, Op> {
     }
 
     /// Counts off the uses that `inst` makes, and gives the change in the live values of each class.
-    fn issue(&self, inst: &Inst<Op>, uses: &mut [u32], mut died: impl FnMut(Value)) -> [i32; 3] {
+    fn issue(&self, inst: &Inst<Op>, uses: &mut [u32]) -> [i32; 3] {
         let mut growth = [0; 3];
         for input in inputs(inst) {
             uses[input.index()] -= 1;
             if uses[input.index()] == 0 && self.can_die(input) {
                 growth[self.class(input) as usize] -= 1;
-                died(input);
             }
         }
         if inst.result.exists() {
@@ -151,14 +157,8 @@ impl<'a, Op: Operation + Copy> Run<'a, Op> {
         growth
     }
 
-    fn order(mut self, files: Files, uses: &mut [u32]) -> Vec<Inst<Op>> {
-        // How many more values of each class may be live than were at this point before.
-        let mut spare: [i32; 3] = std::array::from_fn(|class| {
-            files.sets[class].count_ones() as i32 - RESERVE[class] - self.peak[class]
-        });
-        if spare[Class::Vector as usize] <= 0 {
-            return self.items.iter().map(|item| *item.inst).collect();
-        }
+    fn order(mut self, uses: &mut [u32]) -> Vec<Inst<Op>> {
+        let mut spare = SPARE;
         let mut order = Vec::with_capacity(self.items.len());
         // What could go ahead, by the class of register that it would take. A movable item takes no
         // general one, so that place is for those which free a register as they take one.
@@ -204,7 +204,7 @@ impl<'a, Op: Operation + Copy> Run<'a, Op> {
             };
 
             let inst = self.items[number].inst;
-            let growth = self.issue(inst, uses, |_| ());
+            let growth = self.issue(inst, uses);
             (0..3).for_each(|class| spare[class] -= growth[class]);
             order.push(*inst);
             self.items[number].done = true;

@@ -21,7 +21,7 @@ pub fn assemble(function: &Function, isa: Isa) -> Vec<u8> {
     let (mut code, memory) = select::select(function, isa);
     let mut uses = code.sweep();
     fold::fold_loads(&mut code, &uses, isa);
-    interleave(&mut code, &mut uses, files(isa));
+    interleave(&mut code, &mut uses);
     let allocation = allocate(&mut code, files(isa));
     emit::emit(&code, &allocation, memory)
 }

@@ -1,6 +1,9 @@
 //! Accesses whose lanes lie side by side: whole vectors are moved, and rearranged in registers.
 
+use std::ops::Range;
+
 use fusee_kernel::lane::{Access, Kind, Mask, Reg};
+use smallvec::SmallVec;
 
 use super::Selector;
 use super::access::{Registers, Shape};
@@ -47,24 +50,38 @@ impl Block {
         if self.reversed && lane < self.shape.count { self.shape.count - 1 - lane } else { lane }
     }
 
-    /// The offset, and the number of elements, of each register's share of the block.
-    fn shares(self, width: usize) -> impl Iterator<Item = (i64, usize)> {
-        let Shape { size, parts, count } = self.shape;
-        let (each, last) = (width / self.shape.words(), (count - 1) * self.step);
-        let start = if self.reversed { -((last * size) as i64) } else { 0 };
-        (0..width * self.step).step_by(each).map(move |first| {
-            (start + (first * size) as i64, (last + parts).saturating_sub(first).min(each))
-        })
+    /// The elements from the first that is touched to the last.
+    fn span(self) -> usize {
+        (self.shape.count - 1) * self.step + self.shape.parts
+    }
+
+    /// The distance in bytes from the first lane to this element.
+    fn offset(self, element: usize) -> i64 {
+        let before = if self.reversed { self.span() - self.shape.parts } else { 0 };
+        (element as i64 - before as i64) * self.shape.size as i64
+    }
+
+    /// The elements that each register moves.
+    fn shares(self, width: usize) -> SmallVec<[Range<usize>; 8]> {
+        let (each, span) = (width / self.shape.words(), self.span());
+        if self.step == self.shape.parts || span <= each {
+            return (0..span).step_by(each).map(|first| first..span.min(first + each)).collect();
+        }
+        // Where there are gaps the shares overlap by one. Then all are whole, and the elements that
+        // are wanted tend to fall in different places, from where blends can collect them.
+        let firsts = (0..span - 1).step_by(each - 1).map(|first| first.min(span - each));
+        firsts.map(|first| first..first + each).collect()
     }
 }
 
 impl Selector<'_> {
     pub(super) fn load_block(&mut self, block: Block, address: Address) -> Registers {
         let (Shape { size, parts, .. }, width) = (block.shape, self.width);
-        let mut shares = Registers::new();
-        for (number, (offset, elements)) in block.shares(width).enumerate() {
-            let address = address.plus(offset);
-            shares.push(if let Some(mask) = self.share_mask(block, number) {
+        let (shares, words) = (block.shares(width), block.shape.words());
+        let mut loaded = Registers::new();
+        for (number, share) in shares.iter().enumerate() {
+            let address = address.plus(block.offset(share.start));
+            loaded.push(if let Some(mask) = self.share_mask(block, number) {
                 let row = match size {
                     1 | 2 => unpacking(size),
                     _ if !self.evex => &VMASKMOVPS,
@@ -72,21 +89,27 @@ impl Selector<'_> {
                     _ => &VMOVUPD,
                 };
                 self.put(op(row, self.full).mask(mask).at(address))
-            } else if elements == 0 {
-                self.pattern(0)
             } else {
-                let packed = self.load_bytes(address, elements * size);
+                let packed = self.load_bytes(address, share.len() * size);
                 if size < 4 { self.unpack(packed, size) } else { packed }
             });
         }
-        if block.is_plain() {
-            return shares;
+        if block.is_plain() && loaded.len() == words {
+            return loaded;
         }
-        let words = block.shape.words();
+        loaded.push(self.pattern(0));
+        // Past the end of the block there are zeros: in the rest of its last share, or after that.
+        let find = |element: usize| {
+            let holds = |share: &Range<usize>| {
+                (share.start..share.start + width / words).contains(&element)
+            };
+            let number = shares.iter().position(holds);
+            number.map_or(shares.len() * width, |n| n * width + (element - shares[n].start) * words)
+        };
         let registers = (0..parts * words).map(|number| {
-            self.permute(&shares, |word| {
+            self.permute(&loaded, |word| {
                 let lane = (number % words * width + word) / words;
-                Some((block.place(lane) * block.step + number / words) * words + word % words)
+                Some(find(block.place(lane) * block.step + number / words) + word % words)
             })
         });
         registers.collect()
@@ -95,18 +118,16 @@ impl Selector<'_> {
     pub(super) fn store_block(&mut self, block: Block, address: Address, registers: &[Value]) {
         let (Shape { size, parts, .. }, width) = (block.shape, self.width);
         let words = block.shape.words();
-        for (number, (offset, elements)) in block.shares(width).enumerate() {
-            let share = match elements {
-                0 => break,
-                _ if block.is_plain() => registers[number],
-                _ => self.permute(registers, |word| {
-                    let element = (number * width + word) / words;
+        for (number, share) in block.shares(width).into_iter().enumerate() {
+            let value = match block.is_plain() {
+                true => registers[number],
+                false => self.permute(registers, |word| {
+                    let element = share.start + word / words;
                     let (part, lane) = (element % parts, block.place(element / parts));
-                    (word < elements * words)
-                        .then_some((part * width + lane) * words + word % words)
+                    (element < share.end).then_some((part * width + lane) * words + word % words)
                 }),
             };
-            let address = address.plus(offset);
+            let address = address.plus(block.offset(share.start));
             if let Some(mask) = self.share_mask(block, number) {
                 let row = match size {
                     1 | 2 => packing(size),
@@ -114,10 +135,10 @@ impl Selector<'_> {
                     4 => &VMOVUPS_OUT,
                     _ => &VMOVUPD_OUT,
                 };
-                self.put(op(row, self.full).third(share).mask(mask).at(address));
+                self.put(op(row, self.full).third(value).mask(mask).at(address));
             } else {
-                let packed = if size < 4 { self.pack(share, size) } else { share };
-                self.store_bytes(address, packed, elements * size);
+                let packed = if size < 4 { self.pack(value, size) } else { value };
+                self.store_bytes(address, packed, share.len() * size);
             }
         }
     }

@@ -77,6 +77,9 @@ impl Selector<'_> {
             *slot = Some((number * width + if is_zero { word } else { pick % width }) as u8);
         }
         let Some((&first, others)) = used.split_first() else { return sources[0] };
+        if let Some(blended) = self.blend_apart(&used, &picks) {
+            return self.permute_one(blended, &picks.map(|pick| Some(pick? % 8)));
+        }
         let mut result = first;
         // Sources are brought in one at a time. What is done by then stays in its place.
         for (number, &other) in (1..).zip(others) {
@@ -92,6 +95,20 @@ impl Selector<'_> {
             result = self.permute_two(result, other, &step);
         }
         if others.is_empty() { self.permute_one(first, &picks) } else { result }
+    }
+
+    /// One register with every picked word of `sources` in the place that it has, if without
+    /// AVX-512 and if no two have the same place. Blends are far cheaper than permutations.
+    fn blend_apart(&mut self, sources: &[Value], picks: &Picks) -> Option<Value> {
+        if self.evex {
+            return None;
+        }
+        let mut places = SmallVec::<[i32; 4]>::from_elem(0, sources.len());
+        picks.iter().flatten().for_each(|pick| places[usize::from(pick / 8)] |= 1 << (pick % 8));
+        places.iter().try_fold(0, |taken, own| (taken & own == 0).then_some(taken | own))?;
+        Some(sources.iter().zip(places).skip(1).fold(sources[0], |blended, (&source, own)| {
+            self.put(op(&VBLENDPS, self.full).both(blended, source).immediate(own))
+        }))
     }
 
     fn permute_one(&mut self, value: Value, picks: &Picks) -> Value {

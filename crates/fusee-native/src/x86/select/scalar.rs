@@ -48,6 +48,7 @@ impl Selector<'_> {
             (Or, None) => op(&OR, l).both(a, b),
             (Xor, Some(c)) => by(&XOR_IMM, c),
             (Xor, None) => op(&XOR, l).both(a, b),
+            (ShiftLeft, Some(1)) => op(&LEA, l).at(Address { index: a, ..Address::new(a) }),
             (ShiftLeft, Some(c)) => by(&SHL, amount(c)),
             (ShiftLeft, None) => op(&SHLX, l).both(b, a),
             (ShiftRight, Some(c)) => by(&SAR, amount(c)),
