@@ -49,7 +49,7 @@ fn legalise(b: &mut Builder, op: &Op, args: &[Value], target: &Target) -> Result
         Op::Dot(dot) => Ok(align_dot(b, dot, args, target.product_row_bytes)
             .or_else(|| lower_dot(b, dot, args, target))
             .map(|value| smallvec![value])),
-        Op::Reduce(..) | Op::Scan { .. } | Op::Concat(_) => split(b, op, args, target),
+        Op::Reduce(..) | Op::Scan { .. } => split(b, op, args, target),
         _ => expand(b, op, args, target),
     }
 }

@@ -11,8 +11,6 @@ use crate::Target;
 
 /// A reduction longer than this is split even if the device is busy, for the sake of accuracy.
 const MAX_LENGTH: usize = 1 << 20;
-/// A concatenation of more parts is made in stages, since each may be an argument of its kernel.
-const MAX_PARTS: usize = 128;
 
 pub(crate) fn split(
     b: &mut Builder,
@@ -33,11 +31,6 @@ pub(crate) fn split(
     }
     match op {
         Op::Reduce(dims, combiner) => Ok(reduce(b, dims, combiner, args, target)),
-        Op::Concat(dim) if args.len() > MAX_PARTS => {
-            let joined: Values =
-                args.chunks(MAX_PARTS).map(|parts| b.concat(parts, *dim)).collect();
-            Ok(Some(b.add_multi(op.clone(), &joined)))
-        }
         Op::Scan { dim, reverse, combiner } => scan(b, *dim, *reverse, combiner, args, target),
         _ => Ok(None),
     }
@@ -45,13 +38,20 @@ pub(crate) fn split(
 
 /// How many of the `length` elements that each of `results` combines go into one piece, if they are
 /// to be split. `beside` results lie next to each other in memory.
-fn piece_length(results: usize, length: usize, beside: usize, target: &Target) -> Option<usize> {
+fn piece_length(
+    results: usize,
+    length: usize,
+    beside: usize,
+    is_scan: bool,
+    target: &Target,
+) -> Option<usize> {
     let policy = if beside == 1 { target.rows } else { target.columns };
     let total = results * length;
     let shortest = policy.length.max(policy.elements / beside);
     let busy = results >= policy.enough;
     let piece = if beside == 1 || busy { shortest } else { shortest.max(total / policy.enough) };
-    let wanted = total > policy.small && !busy || length > MAX_LENGTH;
+    let wanted =
+        total > policy.small && !busy && (is_scan || length > policy.shared) || length > MAX_LENGTH;
     (wanted && length >= 3 * piece).then_some(piece)
 }
 
@@ -104,8 +104,13 @@ fn reduce(
     }
     let (&first, &last) = reduced.first().zip(reduced.last())?;
     let length: usize = pick(&runs, &reduced).iter().product();
-    let piece =
-        piece_length(kept.iter().product(), length, runs[last + 1..].iter().product(), target)?;
+    let piece = piece_length(
+        kept.iter().product(),
+        length,
+        runs[last + 1..].iter().product(),
+        false,
+        target,
+    )?;
     let piece = even_piece(runs[first], piece.div_ceil(length / runs[first]));
 
     // The initial value is used once, at the end, when the true identity is known.
@@ -135,7 +140,8 @@ fn scan(
     let (inputs, identities) = args.split_at(args.len() / 2);
     let shape = b.shape(inputs[0]);
     let (extent, beside) = (shape[dim], shape[dim + 1..].iter().product());
-    let Some(piece) = piece_length(b.ty(inputs[0]).count() / extent, extent, beside, target) else {
+    let Some(piece) = piece_length(b.ty(inputs[0]).count() / extent, extent, beside, true, target)
+    else {
         return Ok(None);
     };
     let piece = even_piece(extent, piece);

@@ -47,6 +47,8 @@ pub struct Splitting {
     pub enough: usize,
     /// Inputs of at most this many elements are not split.
     pub small: usize,
+    /// Reductions of at most this length are not split, since threads can share one.
+    pub shared: usize,
     /// The shortest piece.
     pub length: usize,
     /// The fewest elements in a piece, counting those that lie beside each other.
@@ -56,9 +58,21 @@ pub struct Splitting {
 impl Target {
     /// A processor with a few dozen cores at most, each with vector units.
     pub const CPU: Target = Target {
-        rows: Splitting { enough: 16, small: 1 << 16, length: 1 << 14, elements: 1 << 14 },
+        rows: Splitting {
+            enough: 16,
+            small: 1 << 16,
+            shared: 0,
+            length: 1 << 14,
+            elements: 1 << 14,
+        },
         // Prefetchers follow a few dozen rows at once, so long columns are always split.
-        columns: Splitting { enough: usize::MAX, small: 1 << 16, length: 32, elements: 1 << 14 },
+        columns: Splitting {
+            enough: usize::MAX,
+            small: 1 << 16,
+            shared: 0,
+            length: 32,
+            elements: 1 << 14,
+        },
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 16,
@@ -76,8 +90,20 @@ impl Target {
 
     /// A card with a hundred or so multiprocessors.
     pub const GPU: Target = Target {
-        rows: Splitting { enough: 512, small: 1 << 14, length: 1 << 12, elements: 1 << 12 },
-        columns: Splitting { enough: 1 << 19, small: 1 << 14, length: 16, elements: 1 },
+        rows: Splitting {
+            enough: 512,
+            small: 1 << 14,
+            shared: 1 << 14,
+            length: 1 << 12,
+            elements: 1 << 12,
+        },
+        columns: Splitting {
+            enough: 1 << 19,
+            small: 1 << 14,
+            shared: 1 << 10,
+            length: 16,
+            elements: 1,
+        },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         generated_product: 1 << 12,

@@ -219,69 +219,72 @@ impl<'a> Layout<'a> {
     }
 
     fn choose(mut self) -> Schedule {
-        let tile = self.tile;
-        let independent = self.independent();
-        let parallel = self.parallel();
+        let (tile, independent) = (self.tile, self.independent());
+        let inner = self.parallel().first().copied();
         let row = tile.domain.last().copied().filter(|&axis| tile.axes[axis].role == Role::Reduced);
-        let folded: Vec<usize> =
-            tile.reductions().next().map_or(Vec::new(), |(along, ..)| along.to_vec());
-        let Some(along) = row.or(folded
-            .iter()
-            .copied()
-            .max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis))))
-        else {
-            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / self.busy));
+        let folded = tile.reductions().next().map_or(&[][..], |(along, ..)| along);
+        let longest =
+            folded.iter().copied().max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis)));
+        let Some(along) = row.or(longest) else {
+            inner.inspect(|&inner| self.vectorise(inner, independent / self.busy));
             return self.finish();
         };
 
-        let length = self.extent(along);
-        let is_scan = tile.axes[along].role == Role::Scanned;
-        let streamed =
-            (row.is_some() || self.is_streamed(along)) && length >= if is_scan { 16 } else { 8 };
-        let starved = independent < self.busy / 4.0 && length >= 64;
-        let one_warp =
-            is_scan || self.inline || tile.accumulator_bytes() * BLOCK as usize > MAX_SCRATCH / 2;
-        if streamed && !(tile.has_products() && length < 64)
-            || starved && (is_scan || parallel.is_empty())
-        {
-            // Threads share a row, each taking a vector or two, and keep it in registers if it fits.
-            self.vectorise(along, if is_scan { length as f64 / 32.0 } else { length as f64 / 4.0 });
-            let vectors = length.div_ceil(self.tilings[along].run as usize);
-            let threads =
-                (vectors / 2).clamp(WARP as usize, MAX_BLOCK as usize).next_power_of_two() as u32;
-            let crowded = independent >= 1024.0 && threads > 2 * BLOCK;
-            self.spread(
-                along,
-                if one_warp {
-                    WARP
-                } else if crowded {
-                    2 * BLOCK
-                } else {
-                    threads
-                },
-            );
-            if is_scan {
-                (self.tilings[along].lanes, self.threads) =
-                    (Share { count: WARP, stride: 1 }, WARP);
-            }
-            self.unroll(along, if self.tilings[along].run == 1 { 4 } else { 2 });
-        } else if starved {
-            // Too few results for a thread each: a sector's worth lie side by side, over the sum.
-            let inner = parallel[0];
-            self.spread(inner, 8);
-            self.spread(along, if one_warp { WARP } else { BLOCK });
-            self.unroll(along, 4);
+        let (length, is_scan) = (self.extent(along), tile.axes[along].role == Role::Scanned);
+        let shortest_row = if tile.has_products() {
+            64
+        } else if is_scan {
+            16
         } else {
-            parallel.first().inspect(|&&inner| self.vectorise(inner, independent / self.busy));
-            // A card that is not full waits on each trip's loads, so it takes fewer trips.
-            self.unroll(along, if independent < self.busy { 8 } else { 4 });
+            8
+        };
+        let streamed = (row.is_some() || self.is_streamed(along)) && length >= shortest_row;
+        let starved = length >= 64 && independent < self.busy * if is_scan { 0.25 } else { 2.0 };
+        match inner {
+            _ if streamed || starved && is_scan => self.share_rows(along, is_scan),
+            None => self.share_rows(along, is_scan),
+            Some(inner) if starved => self.share_columns(inner, along),
+            Some(inner) => {
+                self.vectorise(inner, independent / self.busy);
+                // A card that is not full waits on each trip's loads, so it takes fewer trips.
+                self.unroll(along, if independent < self.busy { 8 } else { 4 });
+            }
         }
-        for axis in
-            folded.into_iter().rev().filter(|&axis| axis != along && tile.axes[axis].extent <= 4)
+        for &axis in
+            folded.iter().rev().filter(|&&axis| axis != along && tile.axes[axis].extent <= 4)
         {
             self.unroll(axis, 2);
         }
         self.finish()
+    }
+
+    /// The most threads that may share a reduction, each keeping this many partial results.
+    fn sharers(&self, partials: u32, most: u32) -> u32 {
+        let scratch = self.tile.accumulator_bytes() * (partials * BLOCK) as usize;
+        if self.inline || scratch > MAX_SCRATCH { WARP } else { most }
+    }
+
+    /// Threads share a row, each taking a vector or two, and keep it in registers if it fits.
+    fn share_rows(&mut self, along: usize, is_scan: bool) {
+        let length = self.extent(along);
+        self.vectorise(along, length as f64 / if is_scan { 32.0 } else { 4.0 });
+        if is_scan {
+            (self.tilings[along].lanes, self.threads) = (Share { count: WARP, stride: 1 }, WARP);
+        } else {
+            let vectors = length.div_ceil(self.tilings[along].run as usize);
+            let most = if self.independent() >= 1024.0 { 2 * BLOCK } else { MAX_BLOCK };
+            let threads = (vectors / 2).clamp(WARP as usize, most as usize).next_power_of_two();
+            self.spread(along, self.sharers(1, threads as u32));
+        }
+        self.unroll(along, if self.tilings[along].run == 1 { 4 } else { 2 });
+    }
+
+    /// There are too few results for a thread each: a few lie side by side, over a shared sum.
+    fn share_columns(&mut self, inner: usize, along: usize) {
+        self.vectorise(inner, (16.0 * self.independent() / self.busy).min(4.0));
+        self.spread(inner, 8);
+        self.spread(along, self.sharers(self.tilings[inner].run, BLOCK));
+        self.unroll(along, 4);
     }
 
     /// Whether the largest load is contiguous along `axis`.

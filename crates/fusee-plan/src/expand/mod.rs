@@ -18,6 +18,9 @@ use smallvec::smallvec;
 
 use crate::Target;
 
+/// A concatenation of more parts is made in stages, since each may be an argument of its kernel.
+const MAX_PARTS: usize = 128;
+
 /// The replacement for `op` on `args`, or `None` if `target` takes the operation as it is.
 pub(crate) fn expand(
     b: &mut Builder,
@@ -27,6 +30,11 @@ pub(crate) fn expand(
 ) -> Result<Option<Values>> {
     let one = |value| smallvec![value];
     Ok(match op {
+        Op::Concat(dim) if args.len() > MAX_PARTS => {
+            let joined: Values =
+                args.chunks(MAX_PARTS).map(|parts| b.concat(parts, *dim)).collect();
+            Some(one(b.concat(&joined, *dim)))
+        }
         Op::Sort(dim, comparator) => Some(sort::sort(b, *dim, comparator, args)?),
         Op::TopK(k) => Some(sort::top_k(b, *k, args[0])),
         Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args),

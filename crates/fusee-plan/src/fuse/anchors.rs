@@ -5,13 +5,12 @@ use fusee_graph::{Graph, Node, Op, Value};
 use super::{is_generated, storage, table_count};
 use crate::cost::node_work;
 
-/// A value with several users is recomputed by each if that takes at most this much work...
-const MAX_DUPLICATED_WORK: u32 = 5;
-/// ...or this much, if it is so large that storing it costs more than a math function does...
-const MAX_STREAMED_WORK: u32 = 32;
+/// A value with several users is recomputed by each if that takes at most this much work and this
+/// many operations.
+const MAX_DUPLICATED: [u32; 2] = [5, 16];
+/// The same for one of at least `STREAMED_BYTES`, which costs more to store than a math function.
+const MAX_STREAMED: [u32; 2] = [40, 40];
 const STREAMED_BYTES: usize = 1 << 22;
-/// ...and at most this many operations, which bounds the growth of code.
-const MAX_DUPLICATED_SIZE: u32 = 16;
 /// The most work that is done again each time a user reads the same element.
 const MAX_REPEATED_WORK: u32 = 3;
 /// The most operations, and the most tensors read, in the expression of one anchor.
@@ -53,8 +52,9 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             continue;
         };
         let streamed = graph.ty(value).bytes() >= STREAMED_BYTES && uses[value.index()] <= 3;
-        let cheap = tree.work <= if streamed { MAX_STREAMED_WORK } else { MAX_DUPLICATED_WORK }
-            && tree.size <= MAX_DUPLICATED_SIZE
+        let [work, size] = if streamed { MAX_STREAMED } else { MAX_DUPLICATED };
+        let cheap = tree.work <= work
+            && tree.size <= size
             && tree.bytes <= graph.ty(value).bytes() * 5 / 4 + 64;
         if is_loop(&node.op) || uses[value.index()] > 1 && !cheap {
             chooser.store_source(value);
