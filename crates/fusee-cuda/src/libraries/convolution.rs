@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use fusee_graph::{
-    Convolution, ConvolutionKind, DType, Dims, FilterLayout, Precision, Window, strides,
-};
+use fusee_graph::{Convolution, ConvolutionKind, DType, Dims, FilterLayout, Window, strides};
 use fusee_runtime::{Error, Result};
 
-use super::VECTOR_BYTES;
 use super::cudnn::{self, Dnn, Engine, TYPE_CONVOLUTION_MODE, TYPE_DATA_TYPE, Value};
+use super::{VECTOR_BYTES, allows_tf32};
 
 const DATA_FLOAT: u32 = 0;
 const DATA_DOUBLE: u32 = 1;
@@ -129,7 +127,9 @@ pub(super) fn plan(library: &Arc<Dnn>, problem: &Convolution, dtype: DType) -> R
         cudnn::NOTE_DOWN_CONVERT_INPUTS,
         cudnn::NOTE_FFT,
     ];
-    if dtype == DType::F32 && problem.precision == Precision::Highest {
+    let outputs: usize = problem.output().iter().product();
+    let multiplications = outputs.saturating_mul(problem.filter()[1..].iter().product());
+    if dtype == DType::F32 && !allows_tf32(problem.precision, multiplications) {
         forbidden.extend([cudnn::NOTE_TENSOR_CORE, cudnn::NOTE_WINOGRAD]);
     }
     library.plan(operation, parts, &forbidden)?.ok_or_else(|| {

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::ptr::from_ref;
 use std::sync::{Arc, OnceLock};
 
-use fusee_graph::{DType, MatMul, Precision, Strided};
+use fusee_graph::{DType, MatMul, Strided};
 use fusee_runtime::{Address, Error, Result};
 
-use super::{BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, int, one, zero};
+use super::{BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, allows_tf32, int, one, zero};
 use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
 
 pub(super) const PACKAGE: Package = Package {
@@ -182,7 +182,9 @@ impl Product {
         let element = |dtype| element_type(dtype).ok_or_else(|| super::refuse("matmul", dtype));
         let compute = match operands {
             DType::F64 | DType::C128 => COMPUTE_64F,
-            DType::F32 if precision != Precision::Highest => COMPUTE_32F_FAST_TF32,
+            DType::F32 if allows_tf32(precision, (batch * m * n).saturating_mul(k)) => {
+                COMPUTE_32F_FAST_TF32
+            }
             _ => COMPUTE_32F,
         };
         let scale = element(if dtype.is_narrow_float() { DType::F32 } else { dtype })?;

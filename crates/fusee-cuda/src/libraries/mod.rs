@@ -16,7 +16,7 @@ use std::ptr::from_ref;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::JoinHandle;
 
-use fusee_graph::{DType, Routine, Type};
+use fusee_graph::{DType, Precision, Routine, Type};
 use fusee_plan::LibraryCall;
 use fusee_runtime::{Address, Error, Pool, Result};
 use rustc_hash::FxHashMap;
@@ -42,6 +42,12 @@ const BLAS_STATUSES: &[(i32, &str)] = &[
     (14, "internal error"),
     (15, "not supported"),
 ];
+
+/// Whether `f32` operands may be rounded to TF32. That gains nothing in a product which takes about
+/// as long as its launch, so one of few multiplications keeps all its bits.
+fn allows_tf32(precision: Precision, multiplications: usize) -> bool {
+    precision == Precision::Default && multiplications >= 1 << 24
+}
 
 /// An extent, for an entry point that takes 32 bits.
 fn int(extent: usize) -> Result<i32> {

@@ -8,24 +8,19 @@ use fusee_graph::{
 use super::tensor::{Number, Tensor, indices, tolerance};
 use super::{for_each_case, run};
 
-/// Each operand type with a precision. TF32 has the digits of `f16`.
-const MODES: [(DType, Precision); 5] = [
-    (F16, Precision::Default),
-    (BF16, Precision::Default),
-    (F32, Precision::Default),
-    (F32, Precision::Highest),
-    (F64, Precision::Default),
-];
+const REAL: [DType; 4] = [F16, BF16, F32, F64];
 
-fn allowed(operands: DType, result: DType, precision: Precision) -> f64 {
-    if (operands, precision) == (F32, Precision::Default) { 2e-3 } else { tolerance(result) }
+/// Only a large `f32` product at the default precision may use TF32, which has the digits of `f16`.
+fn allowed(result: DType, precision: Precision, is_large: bool) -> f64 {
+    if is_large && precision == Precision::Default { 2e-3 } else { tolerance(result) }
 }
+
+const PRECISIONS: [Precision; 2] = [Precision::Default, Precision::Highest];
 
 #[test]
 fn products_are_right_in_every_type_and_layout() {
     let others = [(C64, C64), (C128, C128), (F16, F32), (BF16, F32)];
-    let types = MODES.map(|(dtype, precision)| (dtype, dtype, precision));
-    let types = types.into_iter().chain(others.map(|(from, to)| (from, to, Precision::Default)));
+    let (types, precision) = (REAL.map(|dtype| (dtype, dtype)), Precision::Default);
     // Batch, m, n, k; then the first element's offset, and the gap between rows or columns.
     let shapes = [
         ([1, 64, 48, 32], 0, 0),
@@ -39,7 +34,7 @@ fn products_are_right_in_every_type_and_layout() {
         ([1, 32, 8, 2048], 0, 0),
     ];
     let mut cases = Vec::new();
-    for (operands, dtype, precision) in types {
+    for (operands, dtype) in types.into_iter().chain(others) {
         for (([batch, m, n, k], offset, gap), variant) in
             shapes.into_iter().flat_map(|shape| (0..4).map(move |variant| (shape, variant)))
         {
@@ -53,6 +48,11 @@ fn products_are_right_in_every_type_and_layout() {
             cases.push((operands, MatMul { batch, m, n, k, lhs, rhs, dtype, precision }));
         }
     }
+    let (lhs @ rhs, [m, n, k]) = (Strided { offset: 0, batch: 0, row: 256, column: 1 }, [256; 3]);
+    cases.extend(
+        PRECISIONS
+            .map(|precision| (F32, MatMul { batch: 1, m, n, k, lhs, rhs, dtype: F32, precision })),
+    );
     for_each_case(cases, |cuda, (operands, product)| {
         let MatMul { batch, m, n, k, lhs, rhs, dtype, precision } = *product;
         let at = |s: Strided, b, i, j| s.offset + b * s.batch + i * s.row + j * s.column;
@@ -64,7 +64,7 @@ fn products_are_right_in_every_type_and_layout() {
                 .sum()
         });
         let got = run(cuda, Routine::MatMul(product.clone()), &[&a, &b]);
-        got[0].assert_near(&expected, allowed(*operands, dtype, precision));
+        got[0].assert_near(&expected, allowed(dtype, precision, m == 256));
     });
 }
 
@@ -118,25 +118,40 @@ fn convolutions_and_their_gradients_are_right() {
     ];
     let kinds =
         [ConvolutionKind::Forward, ConvolutionKind::InputGradient, ConvolutionKind::FilterGradient];
+    // The planner leaves unequal padding to the library only for narrow images.
+    let uneven = |window: Window, high| Window { high, ..window };
+    let narrow: [(&[usize], usize, usize, &[Window]); 8] = [
+        (&[2, 12, 12, 3], 8, 1, &[uneven(window(7, 2, 2, 1), 3); 2]),
+        (&[2, 8, 8, 16], 16, 1, &[uneven(window(3, 2, 0, 1), 1); 2]),
+        (&[1, 6, 7, 5], 7, 1, &[uneven(plain, 0), uneven(window(2, 1, 0, 1), 1)]),
+        (&[2, 6, 6, 8], 12, 2, &[uneven(window(3, 2, 0, 1), 1); 2]),
+        (&[2, 6, 6, 8], 8, 8, &[uneven(window(3, 2, 0, 1), 1); 2]),
+        (&[2, 6, 6, 3], 6, 3, &[uneven(window(2, 1, 1, 1), 0), plain]),
+        (&[1, 9, 9, 8], 8, 1, &[uneven(window(3, 1, 4, 2), 0), uneven(window(2, 1, 1, 3), 2)]),
+        (&[1, 4, 4, 1], 1, 1, &[uneven(window(2, 1, 0, 1), 5), uneven(window(1, 1, 3, 1), 0)]),
+    ];
+    let large = [(&[4, 16, 16, 32][..], 64, 1, &[plain, plain][..])];
     let mut cases = Vec::new();
-    for (input, features, groups, windows) in shapes {
-        for (dtype, precision) in MODES {
-            cases.extend(kinds.map(|kind| {
+    for (shapes, dtypes, precisions) in [
+        (&shapes[..], &REAL[..], &PRECISIONS[..1]),
+        (&narrow, &REAL[..2], &PRECISIONS[..1]),
+        (&large, &[F32], &PRECISIONS),
+    ] {
+        for &(input, features, groups, windows) in shapes {
+            for (&precision, kind) in precisions.iter().flat_map(|p| kinds.map(|kind| (p, kind))) {
                 let (input, windows) = (input.into(), windows.to_vec());
                 let filter_layout = FilterLayout::FeaturesFirst;
-                (
-                    dtype,
-                    Convolution {
-                        kind,
-                        input,
-                        features,
-                        windows,
-                        groups,
-                        filter_layout,
-                        precision,
-                    },
-                )
-            }));
+                let conv = Convolution {
+                    kind,
+                    input,
+                    features,
+                    windows,
+                    groups,
+                    filter_layout,
+                    precision,
+                };
+                cases.extend(dtypes.iter().map(|&dtype| (dtype, conv.clone())));
+            }
         }
     }
     for_each_case(cases, |cuda, (dtype, conv)| {
@@ -153,6 +168,6 @@ fn convolutions_and_their_gradients_are_right() {
             expected.values[at[result]] += tensors[a].values[at[a]] * tensors[b].values[at[b]];
         });
         let got = run(cuda, Routine::Convolution(conv.clone()), &[&tensors[a], &tensors[b]]);
-        got[0].assert_near(&expected, allowed(*dtype, *dtype, conv.precision));
+        got[0].assert_near(&expected, allowed(*dtype, conv.precision, conv.features == 64));
     });
 }
