@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from jax._src import config, xla_bridge
-from jaxlib import _profiler, xla_client  # type: ignore[attr-defined]
+from jaxlib import _jax, _profiler, xla_client  # type: ignore[attr-defined]
 
 _PLUGIN = "fusee"
 
@@ -32,7 +33,21 @@ def create_client(library: Path, options: Mapping[str, Any]) -> Any:
         c_api = xla_client.load_pjrt_plugin_dynamically(_PLUGIN, str(library))
         _profiler.register_plugin_profiler(c_api)
         xla_client.initialize_pjrt_plugin(_PLUGIN)
+        _mend_dlpack_copies()
     return xla_client.make_c_api_client(_PLUGIN, options)
+
+
+def _mend_dlpack_copies() -> None:
+    """Make `from_dlpack(copy=True)` work: jaxlib asks in a way that no plugin can be asked."""
+    original: Callable[..., Any] = _jax.dlpack_managed_tensor_to_buffer
+
+    def convert(tensor: Any, device: Any, stream: Any, copy: bool | None = None, *rest: Any) -> Any:
+        if not (copy and _PLUGIN in device.client.platform_version):
+            return original(tensor, device, stream, copy, *rest)
+        shared = original(tensor, device, stream, None, *rest)
+        return jax.device_put(shared, may_alias=False).block_until_ready()
+
+    _jax.dlpack_managed_tensor_to_buffer = convert
 
 
 # jaxlib queues the handlers that are registered for a platform until a backend asks for them, and

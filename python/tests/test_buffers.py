@@ -90,6 +90,13 @@ def test_dlpack_imports_any_alignment_and_order(offset, axes):
     assert_array_equal(jnp.from_dlpack(x) + 1, x + 1)
 
 
+def test_dlpack_copies_when_asked_to():
+    x = aligned(CUBE)
+    imported = jnp.from_dlpack(x, copy=True)
+    x[...] = 0
+    assert_array_equal(imported, CUBE)
+
+
 def test_dlpack_between_jax_arrays():
     assert_array_equal(jnp.from_dlpack(jnp.asarray(CUBE) + 1) + 1, CUBE + 2)
 
