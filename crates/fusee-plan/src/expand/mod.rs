@@ -37,7 +37,8 @@ pub(crate) fn expand(
         }
         Op::Sort(dim, comparator) => Some(sort::sort(b, *dim, comparator, args)?),
         Op::TopK(k) => Some(sort::top_k(b, *k, args[0])),
-        Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args),
+        Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args)
+            .or_else(|| window::in_order(b, windows, combiner, args)),
         Op::SelectAndScatter(windows, regions) => {
             Some(one(window::select_and_scatter(b, windows, regions, args)))
         }

@@ -1,13 +1,15 @@
-//! Windowed operations: cumulative reductions, and the gradient of pooling.
+//! Windowed operations: cumulative reductions, custom combiners, and the gradient of pooling.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Direction, Graph, Indexing, Op, Region, Scalar, Scatter, Type,
-    Value, Values, Window, other_dims, strides,
+    Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Indexing, Op, Padding, Range,
+    Region, Scalar, Scatter, Type, Value, Values, Window, other_dims, strides,
 };
 use smallvec::smallvec;
 
 /// Beyond this many windows over one element, asking each of them costs more than scattering.
 const MOST_OVERLAPS: usize = 27;
+/// A window of more elements is not written out.
+const MOST_TAPS: usize = 32;
 
 /// The scan that equals a window reduction whose windows are every prefix, or every suffix.
 pub(super) fn cumulative(
@@ -45,6 +47,51 @@ pub(super) fn cumulative(
     let init = b.broadcast(init, &shape, &[]);
     let whole = b.binary(op, init, scanned);
     Some(smallvec![b.convert(whole, dtype)])
+}
+
+/// A small window reduction with arithmetic of the user's own, taken one element after another.
+///
+/// A kernel would bring the initial values in once for each partial result, and for padding. That
+/// does no harm where the combiner only selects, and it knows the identity of a monoid.
+pub(super) fn in_order(
+    b: &mut Builder,
+    windows: &[Window],
+    combiner: &Region,
+    args: &[Value],
+) -> Option<Values> {
+    let sizes: Dims = windows.iter().map(|w| w.size).collect();
+    let taps = sizes.iter().fold(1usize, |taps, &size| taps.saturating_mul(size));
+    let selects =
+        |&result: &Value| combiner.node(result).op == Op::Elementwise(Elementwise::Select);
+    if taps > MOST_TAPS || combiner.as_monoid().is_some() || combiner.results().iter().all(selects)
+    {
+        return None;
+    }
+    let (inputs, inits) = args.split_at(args.len() / 2);
+    let shape = b.shape(inputs[0]);
+    let counts: Dims = windows.iter().zip(&shape).map(|(w, &extent)| w.count(extent)).collect();
+    let padding = |w: &Window| Padding { low: w.low, high: w.high, interior: w.input_dilation - 1 };
+    let pad = Op::Pad(windows.iter().map(padding).collect());
+    let everywhere = b.full(&shape, Scalar::from_int(DType::Bool, 1));
+    let nowhere = b.scalar(Scalar::from_int(DType::Bool, 0));
+    let pairs = inputs.iter().zip(inits).chain([(&everywhere, &nowhere)]);
+    let padded: Values = pairs.map(|(&x, &fill)| b.add(pad.clone(), &[x, fill])).collect();
+
+    let mut results: Values = inits.iter().map(|&init| b.broadcast(init, &counts, &[])).collect();
+    let steps = strides(&sizes);
+    for tap in 0..taps {
+        let range = |(dim, w): (usize, &Window)| {
+            let start = tap / steps[dim] % w.size * w.dilation;
+            Range { start, limit: start + (counts[dim] - 1) * w.stride + 1, stride: w.stride }
+        };
+        let slice = Op::Slice(windows.iter().enumerate().map(range).collect());
+        let mut taken: Values = padded.iter().map(|&x| b.add(slice.clone(), &[x])).collect();
+        let exists = taken.pop()?;
+        let combined = b.map(combiner, &counts, &[&results[..], &taken].concat()).ok()?;
+        results =
+            combined.iter().zip(results).map(|(&new, old)| b.select(exists, new, old)).collect();
+    }
+    Some(results)
 }
 
 fn moving_dims(windows: &[Window]) -> Dims {

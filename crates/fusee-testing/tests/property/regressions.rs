@@ -63,3 +63,21 @@ fn a_cumulative_sum_starts_from_its_own_zero() {
         }"#,
     );
 }
+
+#[test]
+fn a_window_takes_its_initial_value_once_and_skips_padding() {
+    check(
+        r#"(%x: tensor<4x20xi32>) -> tensor<4x60xi32> {
+          %one = stablehlo.constant dense<1> : tensor<i32>
+          %rests = "stablehlo.reduce_window"(%x, %one) <{
+            base_dilations = array<i64: 1, 3>, padding = dense<[[1, 0], [1, 3]]> : tensor<2x2xi64>,
+            window_dimensions = array<i64: 2, 3>
+          }> ({
+          ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+            %rest = stablehlo.subtract %a, %b : tensor<i32>
+            stablehlo.return %rest : tensor<i32>
+          }) : (tensor<4x20xi32>, tensor<i32>) -> tensor<4x60xi32>
+          return %rests : tensor<4x60xi32>
+        }"#,
+    );
+}
