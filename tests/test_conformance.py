@@ -32,7 +32,7 @@ FAIL_WHEN_COMPILED = [
     "conv_general_dilated_float32_2_3_9_float32_12_1_3",
     "cumsum_bfloat16_8_9",
     "reduce_window_add_float32_12_12",
-    # A chain of math functions, each rounded a little differently, ends 5 ULPs away.
+    # Fusing multiplies with adds moves the result 5 ULPs.
     "random_gamma_float64_3_chlo",
 ]
 KNOWN_FAILURES = {"cpu": FAIL_EVERYWHERE + FAIL_WHEN_COMPILED, "reference": FAIL_EVERYWHERE}
