@@ -7,6 +7,7 @@ mod accesses;
 mod operations;
 mod pages;
 mod programs;
+mod quality;
 
 use std::cell::RefCell;
 
