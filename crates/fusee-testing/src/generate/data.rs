@@ -32,6 +32,11 @@ fn element(random: &mut Random, dtype: DType, style: Style) -> Scalar {
             let edges = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, -0.0, 0.5, -2.5];
             Scalar::from_f64(dtype, random.pick(&edges))
         }
+        // Any pattern at all: huge, tiny, and now and then subnormal.
+        (Style::Edges, None) if random.one_in(12) => {
+            let bits = u128::from(random.bits() >> (64 - dtype.bits()));
+            Scalar { dtype, bits: if random.one_in(4) { bits >> (dtype.bits() / 2) } else { bits } }
+        }
         _ if class == Class::Unsigned => Scalar::from_int(dtype, random.below(7) as i128),
         _ => Scalar::from_int(dtype, random.signed(-4..=4).into()),
     }

@@ -15,6 +15,9 @@ fn result_dtype(g: &mut Generator, operands: DType) -> DType {
     match g.random.one_in(3) {
         true if operands.is_narrow_float() => DType::F32,
         true if operands.is_integer() && operands.bits() < 32 => DType::I32,
+        true if operands == DType::F32 && g.random.one_in(3) => {
+            g.random.pick(&[DType::BF16, DType::F64])
+        }
         _ => operands,
     }
 }

@@ -9,17 +9,22 @@ mod regressions;
 mod stepper;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use fusee_cpu::Cpu;
 use fusee_plan::{Splitting, Target};
 use fusee_runtime::Queue;
 use fusee_sim_device::{BUSY, SimulatedGpu};
-use fusee_testing::{Case, Runner, Scale};
+use fusee_testing::{Bounded, Case, Scale};
 
 /// The seeds that run by default.
 const SEEDS: Range<u64> = 0..100;
 /// A run stops once this many seeds have failed.
 const MOST_FAILURES: usize = 8;
+
+/// The usual cases with their expected results, which the tests share: deriving them is slow.
+static PREPARED: [OnceLock<(Case, Vec<Bounded>)>; SEEDS.end as usize] =
+    [const { OnceLock::new() }; SEEDS.end as usize];
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FUSEE_TEST_SEEDS") else { return SEEDS };
@@ -61,9 +66,13 @@ fn check(run: impl Fn(&Case, u64) -> Result<Vec<fusee_graph::Literal>, String>) 
     let fails = |&seed: &u64| {
         // A crash cannot be caught, but with `--nocapture` this shows where it was.
         println!("seed {seed}");
-        let case = Case::generate(seed, scale(seed));
-        let runner: &Runner = &|case| run(case, seed);
-        let outcome = case.verify(&case.expected(), runner);
+        let unshared = OnceLock::new();
+        let (case, expected) = PREPARED.get(seed as usize).unwrap_or(&unshared).get_or_init(|| {
+            let case = Case::generate(seed, scale(seed));
+            let expected = case.expected();
+            (case, expected)
+        });
+        let outcome = case.verify(expected, &|case| run(case, seed));
         outcome.inspect_err(|report| println!("FAILED {seed}: {report}")).is_err()
     };
     let failed: Vec<u64> = seeds().filter(fails).take(MOST_FAILURES).collect();
