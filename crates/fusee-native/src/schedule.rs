@@ -97,9 +97,11 @@ impl Survey<'_> {
             Some(axis) if !stream.is_contiguous(axis) => {
                 let transposable = stream.strides[axis].is_some()
                     && members(stream.axes).any(|other| stream.is_contiguous(other));
-                let lanes = width.min(self.extent(axis) as f64);
-                lanes * if transposable { 0.5 } else { 1.25 }
-                    + if stream.is_store { 2.0 } else { 1.0 }
+                // A few interleaved streams take a shuffle each.
+                let few = stream.strides[axis].map_or(width, |stride| stride.abs() as f64);
+                let lanes =
+                    width.min(self.extent(axis) as f64).min(if transposable { few } else { width });
+                lanes * if transposable { 0.5 } else { 1.25 } + 1.0
             }
             _ => 1.0,
         };

@@ -12,7 +12,7 @@ pub struct Target {
     pub rows: Splitting,
     /// When and how those along another dimension are split.
     pub columns: Splitting,
-    /// In a loop, kernels over at most this many elements merge even if they share nothing.
+    /// Kernels over at most this many elements may merge only to save a launch.
     pub launch_bound: usize,
     /// The element types that the library multiplies and convolves.
     pub library_dtypes: &'static [DType],

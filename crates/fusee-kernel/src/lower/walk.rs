@@ -1,11 +1,18 @@
 //! The loops along an axis, and the points of a step.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::Lowering;
 use crate::index::Index;
 use crate::lane::{Binary, Kind, Reg, Relation};
 use crate::tile::{AxisSet, members};
+
+/// An axis is cut into at most this many stretches, and only if it is long and the program small.
+const MAX_STRETCHES: usize = 4;
+const MIN_STRETCHED_STEPS: usize = 4;
+const MAX_STRETCHED_SIZE: usize = 128;
 
 /// The points of one step that a lane takes along an axis. Some may lie past its end.
 #[derive(Clone, Default)]
@@ -67,28 +74,25 @@ impl<'a> Lowering<'a> {
         let (steps, blocks) =
             (schedule.main_steps(self.tile, axis), schedule.blocks(self.tile, axis));
         let block = self.blocks[axis].clone();
-        match steps.min(tiling.steps) {
-            0 => {}
-            1 => state = self.bind(axis, block.clone(), extent, state, body),
-            each => {
-                let kind =
-                    if steps + each <= i32::MAX as usize { schedule.index } else { Kind::I64 };
-                let first = self.index_reg(&(block.clone() * each as i64), kind);
-                let mut end = self.b.binary_int(Binary::Add, first, each as i64);
-                if !steps.is_multiple_of(each) {
-                    end = self.b.binary_int(Binary::Min, end, steps as i64);
-                }
-                state.push(first);
-                let current = self.b.begin_loop(&state);
-                let (&counter, carried) = current.split_last().expect("the counter is carried");
-                let step = self.atoms.variable(counter, steps as i64 - 1, 0);
-                self.loops += 1;
-                let mut next = self.bind(axis, step, extent, carried.to_vec(), body);
-                self.loops -= 1;
-                next.push(self.b.binary_int(Binary::Add, counter, 1));
-                let repeat = self.b.compare(Relation::Lt, next[carried.len()], end);
-                self.b.end_loop(&state, &current, &next, repeat);
-                state = carried.to_vec();
+        if blocks > 1 {
+            state = self.repeat(
+                axis,
+                0..steps,
+                block.clone() * tiling.steps as i64,
+                tiling.steps,
+                state,
+                body,
+            );
+        } else {
+            for ends in self.stretches(axis, steps).windows(2) {
+                state = self.repeat(
+                    axis,
+                    ends[0]..ends[1],
+                    Index::default(),
+                    ends[1] - ends[0],
+                    state,
+                    body,
+                );
             }
         }
         let left = extent.saturating_sub(steps * tiling.step());
@@ -103,6 +107,62 @@ impl<'a> Lowering<'a> {
             }
         }
         state
+    }
+
+    /// The bounds of the stretches of `steps` that get code of their own. Within a stretch, tests on
+    /// an axis of lanes come out the same, so only the steps at the edges of a padding are masked.
+    fn stretches(&self, axis: usize, steps: usize) -> Vec<usize> {
+        let step = self.schedule.tilings[axis].step();
+        let mut ends = vec![0, steps];
+        if self.schedule.peel
+            && self.has_lanes(1 << axis)
+            && steps >= MIN_STRETCHED_STEPS
+            && self.tile.nodes.len() <= MAX_STRETCHED_SIZE
+        {
+            ends.extend(
+                self.tile
+                    .edges(axis)
+                    .flat_map(|edge| [edge / step, edge.div_ceil(step)])
+                    .filter(|&end| end < steps),
+            );
+        }
+        ends.sort_unstable();
+        ends.dedup();
+        if ends.len() > MAX_STRETCHES + 1 { vec![0, steps] } else { ends }
+    }
+
+    /// Runs `body` on `count` of `steps`, or as many as are left, after skipping `skipped` of them.
+    fn repeat(
+        &mut self,
+        axis: usize,
+        steps: Range<usize>,
+        skipped: Index,
+        count: usize,
+        mut state: Vec<Reg>,
+        body: &mut Body<'a, '_>,
+    ) -> Vec<Reg> {
+        let (extent, start) = (self.tile.axes[axis].extent, steps.start as i64);
+        if count == 1 {
+            return self.bind(axis, skipped + start, extent, state, body);
+        }
+        let kind =
+            if steps.len() + count <= i32::MAX as usize { self.schedule.index } else { Kind::I64 };
+        let first = self.index_reg(&skipped, kind);
+        let mut end = self.b.binary_int(Binary::Add, first, count as i64);
+        if !steps.len().is_multiple_of(count) {
+            end = self.b.binary_int(Binary::Min, end, steps.len() as i64);
+        }
+        state.push(first);
+        let current = self.b.begin_loop(&state);
+        let (carried, counter) = (&current[..state.len() - 1], current[state.len() - 1]);
+        let step = self.atoms.variable(counter, steps.len() as i64 - 1, 0) + start;
+        self.loops += 1;
+        let mut next = self.bind(axis, step, extent, carried.to_vec(), body);
+        self.loops -= 1;
+        next.push(self.b.binary_int(Binary::Add, counter, 1));
+        let repeat = self.b.compare(Relation::Lt, next[carried.len()], end);
+        self.b.end_loop(&state, &current, &next, repeat);
+        carried.to_vec()
     }
 
     /// Runs `body` on one step, of which at most `length` points exist.

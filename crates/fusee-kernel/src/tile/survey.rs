@@ -87,6 +87,19 @@ impl Tile {
             .map(|fold| (&fold.along[..], self.node(fold.results[0]).axes, combiner_work(fold)))
     }
 
+    /// The points of `axis` at which some test on that axis alone changes its outcome.
+    pub(crate) fn edges(&self, axis: usize) -> impl Iterator<Item = usize> {
+        let tests = self.nodes.iter().flat_map(|node| {
+            if let Expr::Within(tests, ..) = &node.expr { &tests[..] } else { &[] }
+        });
+        tests.filter_map(move |test| {
+            let [(atom, coefficient)] = test.terms[..] else { return None };
+            let on_axis = matches!(self.atoms.meaning(atom), Meaning::Variable(Variable::Axis(other), _) if *other == axis);
+            let reach = test.constant.div_euclid(coefficient.abs());
+            on_axis.then_some(if coefficient > 0 { -reach } else { reach + 1 } as usize)
+        })
+    }
+
     /// The bytes of one partial result of every fold.
     pub fn accumulator_bytes(&self) -> usize {
         self.folds

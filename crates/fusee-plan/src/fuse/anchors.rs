@@ -1,6 +1,6 @@
 //! Picks the anchors: the values that are computed once, instead of within each of their users.
 
-use fusee_graph::{Graph, Node, Op, Value};
+use fusee_graph::{Elementwise, Graph, Node, Op, Value};
 
 use super::{is_generated, storage, table_count};
 use crate::cost::node_work;
@@ -77,6 +77,18 @@ fn is_loop(op: &Op) -> bool {
     )
 }
 
+/// Whether `value` is a broadcast or a widening, which costs less to redo than to store.
+fn is_enlargement(graph: &Graph, value: Value) -> bool {
+    let node = graph.node(value);
+    match node.op {
+        Op::Broadcast { .. } => true,
+        Op::Elementwise(Elementwise::Convert(to)) => {
+            to.size() > graph.ty(node.args[0]).dtype.size()
+        }
+        _ => false,
+    }
+}
+
 struct Chooser<'a> {
     graph: &'a Graph,
     anchors: Vec<bool>,
@@ -92,11 +104,12 @@ impl Chooser<'_> {
         }
     }
 
-    /// Makes an anchor of `value` or, if it is a broadcast, of what it repeats.
+    /// Makes an anchor of `value` or, if it is an enlargement, of the value that it comes from.
     fn store_source(&mut self, value: Value) {
-        let mut source = storage(self.graph, value);
-        while let Op::Broadcast { .. } = self.graph.node(source).op {
-            source = storage(self.graph, self.graph.node(source).args[0]);
+        let graph = self.graph;
+        let mut source = storage(graph, value);
+        while is_enlargement(graph, source) && !self.anchors[graph.node_index(source)] {
+            source = storage(graph, graph.node(source).args[0]);
         }
         self.store(source);
     }
@@ -108,7 +121,7 @@ impl Chooser<'_> {
             _ if self.anchors[index] || !is_generated(&node.op) => {
                 Tree { size: 1, leaves: 1, work: 0, bytes: self.graph.ty(value).bytes() }
             }
-            Op::Broadcast { .. } => self.tree(node.args[0]),
+            _ if is_enlargement(self.graph, value) => self.tree(node.args[0]),
             _ => self.trees[index],
         }
     }

@@ -32,8 +32,14 @@ pub(super) struct Merged {
     rank: usize,
 }
 
-/// The groups that `units` form. Unrelated ones of at most `launch_bound` points are joined too.
-pub(super) fn merge(graph: &Graph, units: &[Unit], launch_bound: usize) -> Vec<Merged> {
+/// The groups that `units` form. Unrelated ones of at most `launch_bound` points are joined too, if
+/// they run `in_loop` or have inner loops alike.
+pub(super) fn merge(
+    graph: &Graph,
+    units: &[Unit],
+    launch_bound: usize,
+    in_loop: bool,
+) -> Vec<Merged> {
     let mut merger = Merger { graph, groups: Vec::new(), leader: Vec::new(), ranks: 0 };
     let mut readers: Vec<Vec<usize>> = vec![Vec::new(); graph.value_count()];
     let mut alike: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
@@ -56,7 +62,7 @@ pub(super) fn merge(graph: &Graph, units: &[Unit], launch_bound: usize) -> Vec<M
             candidates.extend(earlier.iter().rev().take(SIBLINGS));
             earlier.push(index);
         }
-        if points <= launch_bound {
+        if points <= launch_bound && (in_loop || inner) {
             let earlier = alike.entry(points).or_default();
             candidates.extend(earlier.iter().rev().take(SIBLINGS));
             earlier.push(index);

@@ -100,7 +100,7 @@ pub(crate) fn fuse(
 ) -> Vec<Task> {
     let anchors = anchors::choose(graph);
     let (units, unit_of) = units::collect(graph, &anchors);
-    let groups = merge::merge(graph, &units, if in_loop { target.launch_bound } else { 0 });
+    let groups = merge::merge(graph, &units, target.launch_bound, in_loop);
     let mut group_of = vec![0; units.len()];
     for (index, group) in groups.iter().enumerate() {
         group.members.iter().for_each(|&member| group_of[member] = index);

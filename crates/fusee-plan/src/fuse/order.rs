@@ -1,6 +1,7 @@
 //! Puts groups in the order in which they run.
 //!
-//! The program's own order is kept where it can be. A group whose result is to take over a
+//! The program's own order is kept where it can be, but a group that reads only parameters waits
+//! until it is needed, so that its results do not take up memory meanwhile. A group whose result is to take over a
 //! parameter's memory waits, while anything else can run, for the other readers of that parameter.
 
 use std::cmp::Reverse;
@@ -40,9 +41,15 @@ pub(super) fn order(
         }
     }
 
+    let mut turns: Vec<Option<usize>> =
+        groups.iter().map(|group| group.members.last().copied()).collect();
+    for group in (0..groups.len()).filter(|&group| waits[group][0] == 0) {
+        let first_use =
+            followers[group].iter().filter(|edge| edge.1 == 0).map(|edge| turns[edge.0]).min();
+        turns[group] = first_use.unwrap_or(turns[group]);
+    }
     let key = |group: usize, [required, preferred]: [usize; 2]| {
-        (required == 0)
-            .then(|| Reverse((preferred > 0, groups[group].members.last().copied(), group)))
+        (required == 0).then(|| Reverse((preferred > 0, turns[group], group)))
     };
     let mut ready: BinaryHeap<_> =
         (0..groups.len()).filter_map(|group| key(group, waits[group])).collect();
