@@ -171,3 +171,18 @@ def test_running_out_of_memory_is_an_exception():
     with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
         jax.jit(lambda x: x[:, None] + x)(np.ones(2**23, np.float32)).block_until_ready()
     assert jnp.ones(3).sum() == 3
+
+
+def test_transfers_beside_running_programs_disturb_nothing():
+    churn = jax.jit(lambda x: jax.lax.fori_loop(0, 200, lambda _, y: y[::-1] + 1, x).sum())
+    counts = np.arange(1 << 18, dtype=np.int32)
+    early = jax.block_until_ready(jnp.array(counts))
+    totals, uploads = [], []
+    for step in range(8):
+        # Each upload may get the memory that the program before it is still using.
+        totals.append(churn(jnp.zeros_like(counts) + step))
+        uploads.append(jnp.array(counts + step))
+    assert_array_equal(early, counts)
+    for step, (total, upload) in enumerate(zip(totals, uploads, strict=True)):
+        assert total == (200 + step) * counts.size
+        assert_array_equal(upload, counts + step)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fusee_plan::{Plan, Target};
 use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Pool, Result};
 
-use crate::driver::{Driver, Event, Gpu};
+use crate::driver::{Driver, Event, Gpu, Route};
 use crate::libraries::Libraries;
 use crate::program::Program;
 
@@ -56,7 +56,12 @@ impl Device for Cuda {
 
     unsafe fn download(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.gpu.download(to, from) }
+        unsafe { self.gpu.download(to, from, Route::InOrder) }
+    }
+
+    unsafe fn download_finished(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.download(to, from, Route::Beside) }
     }
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
@@ -66,7 +71,7 @@ impl Device for Cuda {
 
     fn fence(&self) -> Result<Option<Box<dyn Fence>>> {
         let event = Event::new(&self.gpu.context)?;
-        event.record()?;
+        event.record(self.gpu.stream()?)?;
         Ok(Some(Box::new(event)))
     }
 

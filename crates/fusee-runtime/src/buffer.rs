@@ -242,11 +242,14 @@ impl Contents {
     /// `queue` and the size of `to` are those of the buffer that the contents came from.
     pub unsafe fn download(&self, queue: &Queue, to: &mut [MaybeUninit<u8>]) -> Result<()> {
         let from = self.wait_until_issued()?;
-        if to.is_empty() {
-            return self.done.wait();
+        if let Some(Ok(Memory::Foreign(_))) = self.memory.get().filter(|_| !to.is_empty()) {
+            // Its owner's work comes before what is queued now, and no event tells of it.
+            // SAFETY: by this function's contract.
+            return unsafe { queue.device().download(to, from) };
         }
-        // SAFETY: by this function's contract.
-        unsafe { queue.device().download(to, from) }
+        self.done.wait()?;
+        // SAFETY: by this function's contract, and the contents are complete.
+        if to.is_empty() { Ok(()) } else { unsafe { queue.device().download_finished(to, from) } }
     }
 }
 

@@ -58,6 +58,15 @@ pub trait Device: Send + Sync + 'static {
     /// `from` starts `to.len()` bytes of this device's memory that the caller may read.
     unsafe fn download(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()>;
 
+    /// As [`Device::download`], without waiting for the work that is queued.
+    ///
+    /// # Safety
+    /// As there, and no unfinished work writes that memory.
+    unsafe fn download_finished(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.download(to, from) }
+    }
+
     /// Copies within the device.
     ///
     /// # Safety

@@ -7,6 +7,7 @@ use fusee_runtime::Address;
 use crate::loader::{Handle, c_text, entry_points};
 
 pub(crate) const ERROR_OUT_OF_MEMORY: i32 = 2;
+pub(crate) const ERROR_NOT_READY: i32 = 600;
 
 pub(crate) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
 pub(crate) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: u32 = 76;
@@ -35,6 +36,8 @@ entry_points! {
 
         create_stream = "cuStreamCreate"(stream: *mut Handle, flags: u32);
         synchronize_stream = "cuStreamSynchronize"(stream: Handle);
+        query_stream = "cuStreamQuery"(stream: Handle);
+        await_event = "cuStreamWaitEvent"(stream: Handle, event: Handle, flags: u32);
         destroy_stream = "cuStreamDestroy_v2"(stream: Handle);
         create_event = "cuEventCreate"(event: *mut Handle, flags: u32);
         record_event = "cuEventRecord"(event: Handle, stream: Handle);
@@ -43,6 +46,8 @@ entry_points! {
 
         allocate = "cuMemAlloc_v2"(address: *mut Address, bytes: usize);
         free = "cuMemFree_v2"(address: Address);
+        allocate_queued = "cuMemAllocAsync"(address: *mut Address, bytes: usize, stream: Handle);
+        free_queued = "cuMemFreeAsync"(address: Address, stream: Handle);
         allocate_host = "cuMemHostAlloc"(memory: *mut Handle, bytes: usize, flags: u32);
         free_host = "cuMemFreeHost"(memory: Handle);
         upload = "cuMemcpyHtoDAsync_v2"(to: Address, from: *const u8, bytes: usize, stream: Handle);

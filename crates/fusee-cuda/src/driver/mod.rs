@@ -18,6 +18,7 @@ use self::api::Api;
 pub(crate) use self::module::Function;
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::stream::{Event, Stream};
+pub(crate) use self::transfer::Route;
 use self::transfer::Staging;
 use crate::loader::{Handle, Owned, c_text, open_driver, output, unavailable};
 
@@ -78,7 +79,7 @@ impl Driver {
                 info: DeviceInfo { name, ordinal, is_host: false, memory, compute_capability },
                 arch,
                 pool: Pool::new(DeviceMemory(context.clone())),
-                staging: Staging::default(),
+                staging: Staging::new(new_stream()?),
                 capture_stream: Mutex::new(new_stream()?),
                 context,
             })
@@ -97,7 +98,7 @@ pub(crate) struct Gpu {
     pub(crate) context: Arc<Context>,
 }
 
-/// A GPU's primary context, and the one stream that all of our work on it goes through.
+/// A GPU's primary context, and the stream that orders all of our work on it.
 pub(crate) struct Context {
     api: Arc<Api>,
     handle: Handle,

@@ -8,7 +8,7 @@ use super::api::{self, Api};
 use super::{Context, Gpu};
 use crate::loader::{Handle, Owned};
 
-/// Where work is queued: the GPU's stream, or a graph that is being recorded.
+/// Where work is queued: the GPU's stream, that of transfers, or a graph that is being recorded.
 ///
 /// One is obtained on the thread that uses it, with the GPU's context current.
 #[derive(Clone, Copy)]
@@ -26,6 +26,18 @@ impl Gpu {
 }
 
 impl Stream<'_> {
+    /// Whether some of the work queued so far has not finished.
+    pub(super) fn is_busy(self) -> bool {
+        // SAFETY: the stream is alive.
+        unsafe { (self.api.query_stream)(self.raw) == api::ERROR_NOT_READY }
+    }
+
+    /// Makes the work queued from now on wait for `event`.
+    pub(super) fn follow(self, event: &Event) -> Result<()> {
+        // SAFETY: the event and the stream are alive.
+        unsafe { self.api.await_event(self.raw, event.event.raw, 0) }
+    }
+
     /// Copies within the GPU. Nothing happens if the two ranges are the same.
     ///
     /// # Safety
@@ -39,7 +51,7 @@ impl Stream<'_> {
     }
 }
 
-/// A point in the GPU's stream.
+/// A point in a stream.
 pub(crate) struct Event {
     event: Owned,
     context: Arc<Context>,
@@ -59,10 +71,10 @@ impl Event {
         Ok(Self { event, context: context.clone() })
     }
 
-    /// Moves the event to the stream's present end.
-    pub(crate) fn record(&self) -> Result<()> {
+    /// Moves the event to the present end of `stream`.
+    pub(crate) fn record(&self, stream: Stream) -> Result<()> {
         // SAFETY: the event and the stream are alive, and of one context.
-        unsafe { self.context.api.record_event(self.event.raw, self.context.stream.raw) }
+        unsafe { self.context.api.record_event(self.event.raw, stream.raw) }
     }
 }
 

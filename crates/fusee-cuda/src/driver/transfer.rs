@@ -1,16 +1,18 @@
 //! Moves bytes between the host and the GPU through pinned memory.
 //!
 //! The driver can only copy asynchronously to and from pinned pages. A transfer is cut into chunks,
-//! so that the host's copy of one overlaps the GPU's copy of another.
+//! so that the host's copy of one overlaps the GPU's copy of another. Transfers have a stream of
+//! their own, on which they also overlap the programs that are running.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
 use std::sync::Mutex;
 
 use fusee_runtime::{Address, Fence, Result};
 
-use super::{Event, Gpu, api};
-use crate::loader::Owned;
+use super::{Event, Gpu, Stream, api};
+use crate::loader::{Owned, output};
 use crate::lock;
 use crate::parallel::in_parallel;
 
@@ -24,6 +26,19 @@ const LEAST_SHARE: usize = 8 * CHUNK_BYTES;
 
 /// How many chunks of uploads may wait for the GPU before the host waits too.
 const UPLOAD_CHUNKS: usize = 8;
+
+/// The sizes of the uploads that overtake running programs. Smaller ones would gain nothing, and
+/// larger ones would need too much memory to land in.
+const OVERTAKING: RangeInclusive<usize> = 1 << 18..=1 << 30;
+
+/// The stream that a transfer takes.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    /// The GPU's own, behind the work queued so far.
+    InOrder,
+    /// That of transfers.
+    Beside,
+}
 
 /// Pinned memory, and the point in the stream after which the GPU is done with it.
 struct Chunk {
@@ -49,10 +64,17 @@ impl Chunk {
 }
 
 /// A GPU's pinned memory, which is allocated when first needed.
-#[derive(Default)]
 pub(super) struct Staging {
-    uploads: [Mutex<Ring>; THREADS],
+    stream: Owned,
+    /// For each route.
+    uploads: [[Mutex<Ring>; THREADS]; 2],
     idle_downloads: Mutex<Vec<Chunk>>,
+}
+
+impl Staging {
+    pub(super) fn new(stream: Owned) -> Self {
+        Self { stream, uploads: Default::default(), idle_downloads: Mutex::default() }
+    }
 }
 
 /// Uploads fill the last chunk, so that many small ones go out without waiting for the GPU.
@@ -65,10 +87,10 @@ struct Ring {
 
 impl Ring {
     /// Reserves up to `wanted` bytes, and returns where they start and how many they are.
-    fn reserve(&mut self, gpu: &Gpu, wanted: usize) -> Result<(*mut u8, usize)> {
+    fn reserve(&mut self, gpu: &Gpu, stream: Stream, wanted: usize) -> Result<(*mut u8, usize)> {
         if self.room == 0 {
             if let Some(full) = self.chunks.back() {
-                full.done.record()?;
+                full.done.record(stream)?;
             }
             if self.chunks.len() < UPLOAD_CHUNKS {
                 self.chunks.push_back(Chunk::new(gpu)?);
@@ -92,30 +114,63 @@ fn share_of(bytes: usize) -> usize {
 }
 
 impl Gpu {
+    fn stream_for(&self, route: Route) -> Result<Stream<'_>> {
+        let stream = self.stream()?;
+        Ok(match route {
+            Route::InOrder => stream,
+            Route::Beside => Stream { raw: self.staging.stream.raw, ..stream },
+        })
+    }
+
     /// Queues a copy from the host. `from` may change as soon as this returns.
     ///
     /// # Safety
     /// `to` starts `from.len()` bytes of the GPU's memory.
     pub(crate) unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        let (stream, beside) = (self.stream()?, self.stream_for(Route::Beside)?);
+        // Running programs may still use the memory at `to`, so the data lands elsewhere, and only
+        // the far quicker copy within the GPU waits its turn.
+        // SAFETY: the output is valid.
+        let allocate =
+            || output(|at| unsafe { stream.api.allocate_queued(at, from.len(), beside.raw) });
+        let overtakes = OVERTAKING.contains(&from.len()) && stream.is_busy();
+        // SAFETY: the caller's promise. The landing has the upload's size, and is freed after use.
+        unsafe {
+            let Some(landing) = overtakes.then(allocate).and_then(Result::ok) else {
+                return self.send(to, from, Route::InOrder);
+            };
+            let landed = Event::new(&self.context)?;
+            let sent = self.send(landing, from, Route::Beside);
+            landed.record(beside)?;
+            stream.follow(&landed)?;
+            let copied = sent.and_then(|()| stream.copy(to, landing, from.len()));
+            stream.api.free_queued(landing, stream.raw).and(copied)
+        }
+    }
+
+    unsafe fn send(&self, to: Address, from: &[u8], route: Route) -> Result<()> {
         let share = share_of(from.len());
         let send = |index: usize| {
-            let (ring, from) = (&self.staging.uploads[index], &from[index * share..]);
+            let from = &from[index * share..];
             // SAFETY: the caller's promise.
-            unsafe { self.upload_share(ring, to + index * share, &from[..share.min(from.len())]) }
+            unsafe {
+                self.send_share(route, index, to + index * share, &from[..share.min(from.len())])
+            }
         };
         in_parallel(from.len().div_ceil(share), send).map(drop)
     }
 
-    unsafe fn upload_share(
+    unsafe fn send_share(
         &self,
-        ring: &Mutex<Ring>,
+        route: Route,
+        thread: usize,
         mut to: Address,
         mut from: &[u8],
     ) -> Result<()> {
-        let stream = self.stream()?;
+        let stream = self.stream_for(route)?;
         while !from.is_empty() {
-            let mut ring = lock(ring);
-            let (pinned, bytes) = ring.reserve(self, from.len())?;
+            let mut ring = lock(&self.staging.uploads[route as usize][thread]);
+            let (pinned, bytes) = ring.reserve(self, stream, from.len())?;
             // SAFETY: the reserved bytes are not used again until the GPU has read them.
             unsafe {
                 pinned.copy_from_nonoverlapping(from.as_ptr(), bytes);
@@ -126,21 +181,32 @@ impl Gpu {
         Ok(())
     }
 
-    /// Copies to the host, once the work queued so far has finished.
+    /// Copies to the host, once the work queued on `route` has finished.
     ///
     /// # Safety
     /// `from` starts `to.len()` bytes of the GPU's memory.
-    pub(crate) unsafe fn download(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
+    pub(crate) unsafe fn download(
+        &self,
+        to: &mut [MaybeUninit<u8>],
+        from: Address,
+        route: Route,
+    ) -> Result<()> {
         let share = share_of(to.len());
         let shares: Vec<_> = to.chunks_mut(share).map(Mutex::new).collect();
         // SAFETY: the caller's promise.
-        let fetch =
-            |i: usize| unsafe { self.download_share(&mut lock(&shares[i]), from + i * share) };
+        let fetch = |i: usize| unsafe {
+            self.download_share(&mut lock(&shares[i]), from + i * share, route)
+        };
         in_parallel(shares.len(), fetch).map(drop)
     }
 
-    unsafe fn download_share(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()> {
-        let stream = self.stream()?;
+    unsafe fn download_share(
+        &self,
+        to: &mut [MaybeUninit<u8>],
+        from: Address,
+        route: Route,
+    ) -> Result<()> {
+        let stream = self.stream_for(route)?;
         let finish = |(chunk, piece): (Chunk, &mut [MaybeUninit<u8>])| -> Result<()> {
             chunk.done.wait()?;
             // SAFETY: the GPU has written this many bytes of the chunk.
@@ -155,7 +221,7 @@ impl Gpu {
             let from = from + index * CHUNK_BYTES;
             // SAFETY: the caller's promise, and the chunk is ours alone.
             unsafe { stream.api.download(chunk.start(), from, piece.len(), stream.raw) }?;
-            chunk.done.record()?;
+            chunk.done.record(stream)?;
             in_flight.replace((chunk, piece)).map_or(Ok(()), finish)?;
         }
         in_flight.map_or(Ok(()), finish)

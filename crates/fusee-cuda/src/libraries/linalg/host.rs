@@ -6,7 +6,7 @@ use fusee_routines::{Factorisation, Number, Serial};
 use fusee_runtime::{Address, Result};
 
 use super::extents;
-use crate::driver::Gpu;
+use crate::driver::{Gpu, Route};
 
 /// The host's name for a kind that only the host serves.
 pub(super) fn factorisation(kind: Linalg) -> Option<Factorisation> {
@@ -65,7 +65,13 @@ pub(super) unsafe fn run(
         .map(|types| Vec::from_iter(types.iter().map(Staged::new)));
     for (input, &from) in inputs.iter_mut().zip(operands) {
         // SAFETY: the caller's promise. A download only writes, so the bytes stay initialised.
-        unsafe { gpu.download(&mut *(std::ptr::from_mut(input.bytes()) as *mut [_]), from) }?;
+        unsafe {
+            gpu.download(
+                &mut *(std::ptr::from_mut(input.bytes()) as *mut [_]),
+                from,
+                Route::InOrder,
+            )
+        }?;
     }
     // All of these kinds have one matrix operand, and their matrix results have its shape.
     inputs[0].transpose(dtype, columns, rows);
