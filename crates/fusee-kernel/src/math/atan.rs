@@ -6,7 +6,7 @@ use super::coefficients::{double, single};
 use super::pair::HALF_PI;
 use super::{Pair, Value, two_to};
 
-/// The angle from the positive x axis to `(x, y)`, within 0.55 ULPs where it is a normal number.
+/// The angle from the positive x axis to `(x, y)`, within 0.55 ULPs; with estimates, 1 if tiny.
 pub fn atan2<'a>(y: Value<'a>, x: Value<'a>) -> Value<'a> {
     let steep = y.abs().gt(x.abs());
     let (short, long) = (y.abs().unless(steep, x.abs()), x.abs().unless(steep, y.abs()));
@@ -30,5 +30,10 @@ pub fn atan2<'a>(y: Value<'a>, x: Value<'a>) -> Value<'a> {
     let quarters = quarters.unless(leftward, 2.0 - quarters);
     let sign = x.like(1.0).unless(steep ^ leftward, -1.0);
     let total = HALF_PI.pair(x).times(quarters).plus_smaller(angle.map(|part| part * sign));
-    total.rounded().times_sign(y).unless(x.is_nan() | y.is_nan(), f64::NAN)
+    let mut size = total.rounded();
+    if !x.has_estimates() {
+        // Near the subnormals the low part is rounded too, and the angle is just the quotient.
+        size = size.unless(size.lt(two_to(-100)), short / long);
+    }
+    size.times_sign(y).unless(x.is_nan() | y.is_nan(), f64::NAN)
 }

@@ -129,7 +129,7 @@ pub fn logistic(x: Value) -> Value {
     quotient_estimate(one, fraction(y, exponent.n).fma(exponent.power(), one))
 }
 
-/// The hyperbolic tangent, within 3 ULPs. Its magnitude never passes one.
+/// The hyperbolic tangent, within 3.5 ULPs. Its magnitude never passes one.
 pub fn tanh(x: Value) -> Value {
     if x.has_estimates() {
         let (a, z) = (x.abs(), x * x);
