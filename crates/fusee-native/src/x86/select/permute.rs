@@ -15,7 +15,7 @@ type Picks = [Option<u8>; 16];
 
 /// The immediate that makes `picks` by moving units of `size` words, if there is one.
 ///
-/// The same choice of `places` units is made in each group of `group` words, and each choice takes
+/// The same choice of units is made in each group of `group` words, and each choice takes
 /// `bits` bits.
 fn control(picks: &Picks, size: usize, group: usize, bits: usize) -> Option<i32> {
     let mut choices = [None; 4];
@@ -136,23 +136,28 @@ impl Selector<'_> {
             let indices = self.table(|word| picks[word].unwrap_or(0).into());
             return self.put(op(&VPERMI2PS, self.full).both(a, b).third(indices));
         }
-        let two = op(&VBLENDPS, self.full);
+        let two = |row| op(row, Length::Ymm).both(a, b);
+        let is = |source: &dyn Fn(usize) -> usize| {
+            (0..8).all(|word| picked(word).is_none_or(|pick| pick == source(word)))
+        };
         let in_place = (0..8).all(|word| picked(word).is_none_or(|pick| pick % 8 == word));
         if let Some(control) = control(picks, 4, 8, 4).filter(|_| !in_place) {
-            return self.put(op(&VPERM2F128, self.full).both(a, b).immediate(control));
+            return self.put(two(&VPERM2F128).immediate(control));
         }
-        for (parity, control) in [(0, 0x88), (1, 0xDD)] {
-            if (0..8).all(|word| picked(word).is_none_or(|pick| pick == 2 * word + parity)) {
-                let mixed = self.put(op(&VSHUFPS, self.full).both(a, b).immediate(control));
-                return self.vector_by(&VPERMPD, mixed, 0xD8);
-            }
+        if let Some(parity) = (0..2).find(|parity| is(&|word| 2 * word + parity)) {
+            let mixed = self.put(two(&VSHUFPS).immediate([0x88, 0xDD][parity]));
+            return self.vector_by(&VPERMPD, mixed, 0xD8);
+        }
+        if let Some(half) = (0..2).find(|half| is(&|word| word % 2 * 8 + half * 4 + word / 2)) {
+            let [low, high] = [&VUNPCKLPS, &VUNPCKHPS].map(|row| self.put(two(row)));
+            return self.put(two(&VPERM2F128).both(low, high).immediate([0x20, 0x31][half]));
         }
         let [a, b] = [(0, a), (1, b)].map(|(number, value)| {
             let own = picks.map(|pick| pick.filter(|pick| pick / 8 == number).map(|pick| pick % 8));
             self.permute_one(value, &own)
         });
         let from_b = (0..8).filter(|&word| picked(word).is_some_and(|pick| pick >= 8));
-        self.put(two.both(a, b).immediate(from_b.map(|word| 1 << word).sum()))
+        self.put(two(&VBLENDPS).both(a, b).immediate(from_b.map(|word| 1 << word).sum()))
     }
 
     /// Rearranges the bytes within each sixteen: `source` says which each one copies.
