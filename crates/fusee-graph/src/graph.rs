@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::SmallVec;
 
-use crate::{Location, Op, Region, Scalar, Type};
+use crate::{Location, Op, Region, Scalar, Sharding, Type};
 
 /// A tensor that one node of a graph gives. Values are numbered in the order of their nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -192,10 +192,16 @@ pub struct Program {
     pub parameter_orders: Vec<Option<crate::Dims>>,
     /// The same for each result.
     pub result_orders: Vec<Option<crate::Dims>>,
+    /// How many devices the program is written for. With more than one, it must be partitioned.
+    pub devices: usize,
+    /// For each parameter, how it lies across the devices, if the program says.
+    pub parameter_shardings: Vec<Option<Sharding>>,
+    /// The same for each result.
+    pub result_shardings: Vec<Option<Sharding>>,
 }
 
 impl Program {
-    /// A program that donates nothing and asks for no kind of memory.
+    /// A program for one device that donates nothing and asks for no kind of memory.
     pub fn new(name: impl Into<String>, graph: Region) -> Program {
         Program {
             name: name.into(),
@@ -203,6 +209,9 @@ impl Program {
             result_memory_kinds: vec![None; graph.results().len()],
             parameter_orders: vec![None; graph.parameters().len()],
             result_orders: vec![None; graph.results().len()],
+            devices: 1,
+            parameter_shardings: vec![None; graph.parameters().len()],
+            result_shardings: vec![None; graph.results().len()],
             graph,
         }
     }

@@ -17,6 +17,7 @@ mod monoid;
 mod op;
 mod print;
 mod routine;
+mod sharding;
 mod types;
 mod verify;
 
@@ -35,4 +36,5 @@ pub use routine::{
     Convolution, ConvolutionKind, Fft, FftKind, FilterLayout, Linalg, MatMul, MatrixOp, Routine,
     SingularVectors, Strided,
 };
+pub use sharding::{Axis, Cut, Exchange, Placement, Sharding};
 pub use types::{Dims, Type, inverse, other_dims, pick, strides};

@@ -25,6 +25,12 @@ impl Scalar {
         }
     }
 
+    /// Positive zero, if the type has one.
+    pub fn zero(dtype: DType) -> Option<Scalar> {
+        let zero = Scalar::from_int(dtype, 0);
+        (!dtype.is_float() || zero.to_f64() == Some(0.0)).then_some(zero)
+    }
+
     /// The element for a real number: rounded to nearest, or truncated and saturated.
     pub fn from_f64(dtype: DType, value: f64) -> Scalar {
         match (dtype.real().float_format(), dtype.integer_range()) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{DType, Dims, Elementwise, Graph, Literal, Routine, Scalar, Type};
+use crate::{DType, Dims, Elementwise, Exchange, Graph, Literal, Placement, Routine, Scalar, Type};
 
 /// A closed graph held by an operation. It sees nothing but its parameters.
 pub type Region = Arc<Graph>;
@@ -91,6 +91,11 @@ pub enum Op {
     Barrier,
     /// `(x...)`: calls code outside the program.
     CustomCall(Box<CustomCall>),
+
+    /// Tells a device of the others that run the program.
+    Exchange(Exchange),
+    /// Says where work is done, in a program that is not yet partitioned.
+    Placement(Box<Placement>),
 }
 
 /// The positions `start, start + stride, ...` below `limit`.
@@ -279,6 +284,13 @@ impl Op {
             Op::Call(_) => "call",
             Op::Barrier => "barrier",
             Op::CustomCall(_) => "custom_call",
+            Op::Exchange(Exchange::Rank) => "rank",
+            Op::Exchange(Exchange::Gather { .. }) => "all_gather",
+            Op::Placement(placement) => match **placement {
+                Placement::Constraint(_) => "sharding_constraint",
+                Placement::Manual { .. } => "manual_computation",
+                Placement::Once { .. } => "once",
+            },
         }
     }
 
@@ -293,6 +305,12 @@ impl Op {
             Op::Scatter(scatter) => std::slice::from_ref(&scatter.combiner),
             Op::SelectAndScatter(_, regions) | Op::While(regions) => regions,
             Op::Case(branches) => branches,
+            Op::Placement(placement) => match &**placement {
+                Placement::Constraint(_) => &[],
+                Placement::Manual { body, .. } | Placement::Once { body, .. } => {
+                    std::slice::from_ref(body)
+                }
+            },
             _ => &[],
         }
     }
@@ -308,6 +326,12 @@ impl Op {
             Op::Scatter(scatter) => std::slice::from_mut(&mut scatter.combiner),
             Op::SelectAndScatter(_, regions) | Op::While(regions) => regions,
             Op::Case(branches) => branches,
+            Op::Placement(placement) => match &mut **placement {
+                Placement::Constraint(_) => &mut [],
+                Placement::Manual { body, .. } | Placement::Once { body, .. } => {
+                    std::slice::from_mut(body)
+                }
+            },
             _ => &mut [],
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::{Elementwise, Graph, Op, Value};
+use crate::{Elementwise, Exchange, Graph, Op, Placement, Value};
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -75,7 +75,9 @@ impl<'a, W: Write> Printer<'a, W> {
             return write!(self.out, "@{number}");
         }
         match (op, region.as_monoid()) {
-            (Op::While(_) | Op::Case(_), _) | (_, None) => self.graph(region, depth),
+            (Op::While(_) | Op::Case(_) | Op::Placement(_), _) | (_, None) => {
+                self.graph(region, depth)
+            }
             (_, Some((op, _))) => self.out.write_str(op.name()),
         }
     }
@@ -125,6 +127,14 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Conv(conv) => format!("{conv:?}"),
         Op::Routine(routine) => format!("{routine:?}"),
         Op::CustomCall(call) => format!("{:?} {:?}", call.target, call.attributes),
+        Op::Exchange(Exchange::Gather { groups }) => format!("{groups:?}"),
+        Op::Placement(placement) => match &**placement {
+            Placement::Constraint(sharding) => format!("{sharding:?}"),
+            Placement::Manual { axes, operands, results, .. } => {
+                format!("{axes:?} {operands:?} -> {results:?}")
+            }
+            Placement::Once { device, .. } => format!("device={device}"),
+        },
         _ => return None,
     })
 }

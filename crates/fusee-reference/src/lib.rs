@@ -9,6 +9,7 @@
 mod combine;
 mod complex;
 mod contraction;
+mod devices;
 mod element;
 mod fft;
 mod indexing;
@@ -20,8 +21,10 @@ use fusee_graph::{
     Builder, DType, Error, Graph, Literal, Op, Result, Routine, Scalar, Type, Value, Values, ensure,
 };
 
+pub use devices::run_on_devices;
 pub use element::{convert, elementwise};
 
+use crate::devices::Device;
 use crate::tensor::tabulate;
 
 /// How the terms of a reduction, a scatter, a dot or a convolution are accumulated.
@@ -40,6 +43,16 @@ pub fn run(graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
 
 /// The results of `graph` on `args`, with a choice of how to accumulate.
 pub fn run_with(sums: Sums, graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
+    interpret(sums, None, graph, args)
+}
+
+/// The results of `graph` on `args`, on one of several devices if there is a `device`.
+fn interpret(
+    sums: Sums,
+    device: Option<&Device>,
+    graph: &Graph,
+    args: &[Literal],
+) -> Result<Vec<Literal>> {
     let expected = graph.parameters().iter().map(|&parameter| graph.ty(parameter));
     ensure!(expected.eq(args.iter().map(Literal::ty)), "the arguments do not suit the parameters");
     let mut values: Vec<Literal> = Vec::with_capacity(graph.value_count());
@@ -52,7 +65,7 @@ pub fn run_with(sums: Sums, graph: &Graph, args: &[Literal]) -> Result<Vec<Liter
             continue;
         }
         let types: Vec<Type> = node.results().map(|value| graph.ty(value).clone()).collect();
-        let results = evaluate(sums, &node.op, &gather(&values, &node.args), &types);
+        let results = evaluate(sums, device, &node.op, &gather(&values, &node.args), &types);
         values.extend(results.map_err(|error| error.at(&node.location))?);
     }
     Ok(gather(&values, graph.results()))
@@ -63,7 +76,7 @@ pub fn run_op(op: &Op, args: &[Literal]) -> Result<Vec<Literal>> {
     let mut b = Builder::new();
     let parameters: Values = args.iter().map(|arg| b.parameter(arg.ty().clone())).collect();
     let results = b.try_add(op.clone(), &parameters)?;
-    evaluate(Sums::RoundedOnce, op, args, &b.types(&results))
+    evaluate(Sums::RoundedOnce, None, op, args, &b.types(&results))
 }
 
 /// The results of one library routine on `args`.
@@ -71,7 +84,13 @@ pub fn run_routine(routine: &Routine, args: &[Literal]) -> Result<Vec<Literal>> 
     run_op(&Op::Routine(Box::new(routine.clone())), args)
 }
 
-fn evaluate(sums: Sums, op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec<Literal>> {
+fn evaluate(
+    sums: Sums,
+    device: Option<&Device>,
+    op: &Op,
+    args: &[Literal],
+    types: &[Type],
+) -> Result<Vec<Literal>> {
     let result = match op {
         Op::Parameter(..) => return Err(Error::invalid("a parameter has no value of its own")),
         Op::Scalar(scalar) => tabulate(&types[0], |_| *scalar),
@@ -124,8 +143,8 @@ fn evaluate(sums: Sums, op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec
         },
         Op::While([condition, body]) => {
             let mut state = args.to_vec();
-            while run_with(sums, condition, &state)?[0].get(0).bits != 0 {
-                let carried = run_with(sums, body, &state)?;
+            while interpret(sums, device, condition, &state)?[0].get(0).bits != 0 {
+                let carried = interpret(sums, device, body, &state)?;
                 state.splice(..carried.len(), carried);
             }
             state.truncate(types.len());
@@ -133,10 +152,15 @@ fn evaluate(sums: Sums, op: &Op, args: &[Literal], types: &[Type]) -> Result<Vec
         }
         Op::Case(branches) => {
             let index = (args[0].get(0).bits as usize).min(branches.len() - 1);
-            return run_with(sums, &branches[index], &args[1..]);
+            return interpret(sums, device, &branches[index], &args[1..]);
         }
-        Op::Call(callee) => return run_with(sums, callee, args),
+        Op::Call(callee) => return interpret(sums, device, callee, args),
         Op::Barrier => return Ok(args.to_vec()),
+        Op::Exchange(exchange) => {
+            let device = device.ok_or_else(|| refusal("an exchange on one device"))?;
+            device.exchange(exchange, args, &types[0])?
+        }
+        Op::Placement(_) => return Err(refusal("a program that is not partitioned")),
         Op::CustomCall(call) => return Err(refusal(&format!("the custom call {}", call.target))),
     };
     Ok(vec![result])

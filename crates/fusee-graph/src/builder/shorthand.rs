@@ -2,8 +2,8 @@
 
 use super::Builder;
 use crate::{
-    Binary, DType, Dims, Direction, Elementwise, Graph, Literal, Op, Padding, Range, Region,
-    Result, Scalar, Type, Unary, Value, Values, ensure,
+    Binary, DType, Dims, Direction, Elementwise, Exchange, Graph, Literal, Op, Padding, Range,
+    Region, Result, Scalar, Type, Unary, Value, Values, ensure,
 };
 
 impl Builder {
@@ -157,6 +157,39 @@ impl Builder {
     #[track_caller]
     pub fn reduce(&mut self, op: Binary, x: Value, init: Value, dims: &[usize]) -> Value {
         self.add(Op::Reduce(dims.into(), Builder::combiner(op, self.dtype(x))), &[x, init])
+    }
+
+    /// The entry of `table` at this device's position, as an `i32` scalar.
+    pub fn by_rank(&mut self, table: &[usize]) -> Value {
+        let entry = |position: usize| Scalar::from_int(DType::I32, table[position] as i128);
+        let table = Literal::from_fn(Type::new(DType::I32, &[table.len()]), entry);
+        if let Some(same) = table.splat() {
+            return self.scalar(same);
+        }
+        let (table, rank) = (self.constant(table), self.add(Op::Exchange(Exchange::Rank), &[]));
+        self.row(table, rank)
+    }
+
+    /// The part of `x` at the scalar `index` of its first dimension, without that dimension.
+    #[track_caller]
+    pub fn row(&mut self, x: Value, index: Value) -> Value {
+        let mut shape = self.shape(x);
+        shape[0] = 1;
+        let row = self.tile(x, &shape, &[(0, index)]);
+        self.reshape(row, &shape[1..])
+    }
+
+    /// One of the tiles of `shape` that make up `x`. `places` pairs a dimension with the tile's
+    /// number along it, a scalar; along the others it is the first.
+    #[track_caller]
+    pub fn tile(&mut self, x: Value, shape: &[usize], places: &[(usize, Value)]) -> Value {
+        let mut args = vec![self.scalar(Scalar::from_int(DType::I64, 0)); shape.len() + 1];
+        args[0] = x;
+        for &(dim, place) in places {
+            let place = self.convert(place, DType::I64);
+            args[dim + 1] = self.binary_int(Binary::Mul, place, shape[dim] as i128);
+        }
+        self.add(Op::DynamicSlice(shape.into()), &args)
     }
 
     /// The graph that `body` builds from parameters of these types.

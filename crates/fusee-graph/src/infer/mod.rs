@@ -3,6 +3,7 @@
 mod contraction;
 mod indexing;
 mod routine;
+mod sharding;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -137,6 +138,8 @@ fn results(op: &Op, args: &[&Type]) -> Result<Types> {
             Ok(cloned(&results))
         }
         (Op::Barrier, _) => Ok(cloned(args)),
+        (Op::Exchange(exchange), _) => sharding::exchange(exchange, args),
+        (Op::Placement(placement), _) => sharding::placement(placement, args),
         (Op::CustomCall(call), _) => {
             for &(operand, result) in &call.aliases {
                 let sizes = args.get(operand).zip(call.results.get(result));

@@ -1,6 +1,7 @@
 //! Decodes the tables of attributes and types. Each entry starts with a code of its dialect.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use fusee_graph::{Class, DType, Result, Scalar};
 
@@ -13,6 +14,7 @@ use crate::module::{Attribute, AttributeId, Module, Place, Quantization, Type, T
 enum Encoding {
     Builtin,
     Vhlo,
+    Shardy,
     /// Another dialect's, or plain text.
     Other,
 }
@@ -29,6 +31,7 @@ pub(super) fn read<'a>(
         let encoding = match tables.dialect(sizes.varint()?)? {
             "builtin" => Encoding::Builtin,
             "vhlo" => Encoding::Vhlo,
+            "sdy" => Encoding::Shardy,
             _ => Encoding::Other,
         };
         for _ in 0..sizes.count()? {
@@ -43,13 +46,14 @@ pub(super) fn read<'a>(
 
     // Types come first, because the width of a number depends on its type.
     let (attributes, types) = entries.split_at(attribute_count);
-    let entry = |input| Entry { input, tables, attribute_count, type_count };
+    let parts = RefCell::new(Vec::new());
+    let entry = |input| Entry { input, tables, attribute_count, type_count, parts: &parts };
     module.types.reserve(type_count);
     for &(encoding, input) in types {
         module.types.push(match encoding {
             Encoding::Builtin => entry(input).builtin_type()?,
             Encoding::Vhlo => entry(input).vhlo_type()?,
-            Encoding::Other => FOREIGN,
+            Encoding::Shardy | Encoding::Other => FOREIGN,
         });
     }
     module.attributes.reserve(attribute_count);
@@ -57,9 +61,11 @@ pub(super) fn read<'a>(
         module.attributes.push(match encoding {
             Encoding::Builtin => entry(input).builtin_attribute(&module.types)?,
             Encoding::Vhlo => entry(input).vhlo_attribute(&module.types)?,
+            Encoding::Shardy => entry(input).shardy_attribute()?,
             Encoding::Other => Attribute::Opaque,
         });
     }
+    module.attributes.extend(parts.into_inner());
     Ok(())
 }
 
@@ -93,12 +99,54 @@ fn vhlo_enumerators(code: u64) -> &'static [&'static str] {
     }
 }
 
+/// How a field of a record is stored.
+#[derive(Clone, Copy)]
+enum Field {
+    Attribute,
+    /// An attribute's index, with a flag that says if it is present.
+    Flagged,
+    /// A boolean, and if that is true an attribute.
+    Announced,
+    Attributes,
+    Bool,
+    Integer,
+    Integers,
+    String,
+}
+
+/// The fields that matter of the record that has this code. They have the names that the text
+/// reader gives them.
+#[rustfmt::skip]
+fn record_fields(encoding: Encoding, code: u64) -> &'static [(&'static str, Field)] {
+    use Encoding::{Builtin, Shardy, Vhlo};
+    use Field::*;
+    const SHARDING: &[(&str, Field)] = &[("mesh", Attribute), ("cuts", Attributes),
+        ("replicated", Attributes), ("unreduced", Attributes)];
+    match (encoding, code) {
+        (Builtin, 4) => &[("symbol", Attribute)],
+        (Shardy, 1) => &[("name", String), ("size", Integer)],
+        (Shardy, 2) => &[("axes", Attributes), ("device_ids", Integers)],
+        (Shardy, 3) | (Vhlo, 21) => &[("pre_size", Integer), ("size", Integer)],
+        (Shardy, 4) => &[("name", String), ("sub_axis_info", Flagged)],
+        (Shardy, 5) => &[("axes", Attributes), ("closed", Bool)],
+        (Shardy, 6) => &SHARDING[..3],
+        (Shardy, 15 | 17) => SHARDING,
+        (Vhlo, 22) => &[("name", Attribute), ("sub_axis_info", Announced)],
+        (Vhlo, 23) => &[("mesh", Attribute), ("axes", Attribute)],
+        (Vhlo, 24) => &[("name", Attribute), ("size", Integer)],
+        (Vhlo, 25) => &[("axes", Attribute), ("device_ids", Flagged)],
+        _ => &[],
+    }
+}
+
 /// One entry, being read.
 struct Entry<'t, 'a> {
     input: Cursor<'a>,
     tables: &'t Tables<'a>,
     attribute_count: usize,
     type_count: usize,
+    /// Fields that are stored within their records. They are numbered after the table's entries.
+    parts: &'t RefCell<Vec<Attribute<'a>>>,
 }
 
 impl<'a> Entry<'_, 'a> {
@@ -129,6 +177,45 @@ impl<'a> Entry<'_, 'a> {
 
     fn dictionary(&mut self) -> Result<Attribute<'a>> {
         self.list(|entry| Ok((entry.attribute()?, entry.attribute()?))).map(Attribute::Dictionary)
+    }
+
+    fn record(&mut self, encoding: Encoding, code: u64) -> Result<Attribute<'a>> {
+        let mut fields = Vec::new();
+        for &(name, field) in record_fields(encoding, code) {
+            fields.extend(self.field(field)?.map(|id| (name, id)));
+        }
+        Ok(if fields.is_empty() { Attribute::Opaque } else { Attribute::Record(fields) })
+    }
+
+    fn field(&mut self, field: Field) -> Result<Option<AttributeId>> {
+        let part = match field {
+            Field::Attribute => return self.attribute().map(Some),
+            Field::Announced => {
+                return (self.input.varint()? != 0).then(|| self.attribute()).transpose();
+            }
+            Field::Flagged => {
+                let (index, present) = self.input.flagged()?;
+                let id =
+                    || checked_index(index, self.attribute_count, "attribute").map(AttributeId);
+                return present.then(id).transpose();
+            }
+            Field::Attributes => Attribute::Array(self.list(Self::attribute)?),
+            Field::Bool => Attribute::Bool(self.input.byte()? != 0),
+            Field::Integer => Attribute::Integer(self.input.signed()?, None),
+            Field::Integers => Attribute::Integers(self.input.list(Cursor::signed)?),
+            Field::String => self.string()?,
+        };
+        let mut parts = self.parts.borrow_mut();
+        parts.push(part);
+        Ok(Some(AttributeId((self.attribute_count + parts.len() - 1) as u32)))
+    }
+
+    fn shardy_attribute(mut self) -> Result<Attribute<'a>> {
+        match self.input.varint()? {
+            // The names of manual axes, or a sharding for each value.
+            0 | 7 | 16 => self.list(Self::attribute).map(Attribute::Array),
+            code => self.record(Encoding::Shardy, code),
+        }
     }
 
     /// A type, then an integer or a float of that type.
@@ -229,7 +316,7 @@ impl<'a> Entry<'_, 'a> {
             15 => Attribute::Dense(self.ty()?, self.blob()?),
             17 => Attribute::Type(self.ty()?),
             code => match vhlo_enumerators(code) {
-                [] => Attribute::Opaque,
+                [] => self.record(Encoding::Vhlo, code)?,
                 names => {
                     let value = checked_index(self.input.varint()?, names.len(), "enumerator")?;
                     Attribute::String(Cow::Borrowed(names[value as usize].as_bytes()))
@@ -251,7 +338,10 @@ impl<'a> Entry<'_, 'a> {
                 Attribute::DenseArray(element, self.blob()?)
             }
             18 => Attribute::Dense(self.ty()?, self.blob()?),
-            code => self.place(code)?.map_or(Attribute::Opaque, Attribute::Place),
+            code => match self.place(code)? {
+                Some(place) => Attribute::Place(place),
+                None => self.record(Encoding::Builtin, code)?,
+            },
         })
     }
 

@@ -21,8 +21,16 @@ impl<'a> Layout<'a> {
         let name = Name::known(dialect, stored);
         let name = name.unwrap_or(Name { dialect: Dialect::Other, base: stored });
         if dialect != "vhlo" {
-            let properties: &[_] = if name.is("module") { &["sym_name"] } else { &[] };
-            return Self { name, properties, optional: true };
+            let properties: &[_] = match (name.dialect, name.base) {
+                (Dialect::Stablehlo, "module") => &["sym_name"],
+                (Dialect::Sdy, "manual_computation") => {
+                    &["in_shardings", "manual_axes", "out_shardings"]
+                }
+                (Dialect::Sdy, "mesh") => &["mesh", "sym_name"],
+                (Dialect::Sdy, "reshard" | "sharding_constraint") => &["sharding"],
+                _ => &[],
+            };
+            return Self { name, properties, optional: name.dialect != Dialect::Sdy };
         }
         let known = stored.rsplit_once("_v").and_then(|(base, version)| {
             let properties = vhlo_properties(base, version.parse().ok()?)?;

@@ -31,6 +31,8 @@ pub(crate) enum Attribute<'a> {
     Array(Vec<AttributeId>),
     /// Names, which are strings, and their values.
     Dictionary(Vec<(AttributeId, AttributeId)>),
+    /// The fields of a mesh, a sharding or the like. See [`Module::field`].
+    Record(Vec<(&'a str, AttributeId)>),
     Type(TypeId),
     /// A custom call's result that shares a buffer with an operand.
     Alias {
@@ -38,7 +40,7 @@ pub(crate) enum Attribute<'a> {
         operand: i64,
     },
     Place(Place),
-    /// What has no bearing on one device: shardings, meshes and the like.
+    /// What has no bearing on the translation.
     Opaque,
 }
 

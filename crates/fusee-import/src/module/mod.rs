@@ -218,6 +218,12 @@ impl<'a> Module<'a> {
         self.entries(dictionary).find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
+    /// The field of a record that is called `name`. Any other attribute has none.
+    pub fn field(&self, record: &Attribute<'a>, name: &str) -> Option<&Attribute<'a>> {
+        let Attribute::Record(fields) = record else { return None };
+        fields.iter().find(|(key, _)| *key == name).map(|&(_, id)| &self[id])
+    }
+
     /// The elements of an array. Any other attribute has none.
     pub fn elements<'m>(
         &'m self,

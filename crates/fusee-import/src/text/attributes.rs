@@ -141,6 +141,20 @@ impl<'a> Parser<'a> {
                     operand: operand.ok_or_else(|| start.error("this has no operand_index"))?,
                 }
             }
+            "#sdy.mesh" => return self.mesh(),
+            "#sdy.sharding" => return self.sharding(),
+            "#sdy.sharding_per_value" => return self.shardings(),
+            "#stablehlo.axis_ref"
+            | "#stablehlo.channel_handle"
+            | "#stablehlo.replica_group_mesh_axes" => {
+                Attribute::Record(self.list(["<", ">"], |parser| {
+                    if !parser.input.eat_word("sub_axis_info") {
+                        return parser.field(false);
+                    }
+                    parser.input.expect("=")?;
+                    Ok(("sub_axis_info", parser.axis_part()?))
+                })?)
+            }
             _ if self.input.at("<") => {
                 self.input.skip_brackets()?;
                 Attribute::Opaque

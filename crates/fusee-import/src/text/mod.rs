@@ -4,6 +4,7 @@ mod attributes;
 mod dense;
 mod pretty;
 mod scanner;
+mod shardy;
 mod types;
 
 use std::borrow::Cow;

@@ -53,12 +53,7 @@ impl<'a> Parser<'a> {
             (Dialect::Stablehlo, "reduce") => self.reduce_form(draft),
             (Dialect::Stablehlo | Dialect::Sdy, "return") => self.return_form(draft),
             (Dialect::Chlo, "scan") => self.scan_form(draft),
-            (Dialect::Sdy, "mesh") => {
-                self.symbol()?;
-                self.input.expect("=")?;
-                self.input.skip_brackets()?;
-                self.operation_attributes(draft)
-            }
+            (Dialect::Sdy, "mesh") => self.mesh_form(draft),
             (Dialect::Sdy, _) => self.sharding_form(draft),
             _ => self.common_form(draft),
         }
@@ -91,7 +86,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The types after the colon. A plain list ends with the results' types.
-    fn signature(&mut self, draft: &mut Draft<'a>) -> Result<()> {
+    pub(super) fn signature(&mut self, draft: &mut Draft<'a>) -> Result<()> {
         if self.input.at("(") {
             return self.function_signature(draft);
         }
@@ -321,29 +316,5 @@ impl<'a> Parser<'a> {
         self.labelled_attributes(draft)?;
         draft.regions.push(self.region(Vec::new())?);
         self.common_form(draft)
-    }
-
-    /// On one device only the operands and the body of a Shardy operation matter.
-    fn sharding_form(&mut self, draft: &mut Draft<'a>) -> Result<()> {
-        let has_body = matches!(draft.name.base, "manual_computation" | "named_computation");
-        let mut operands_read = false;
-        while !self.input.eat(":") {
-            match self.input.peek() {
-                Some(b'%') => draft.operands.push(self.value()?),
-                Some(b'(') if has_body && !operands_read => {
-                    draft.operands = self.list(["(", ")"], Self::value)?;
-                    operands_read = true;
-                }
-                Some(b'(') => {
-                    let arguments = self.list(["(", ")"], Self::argument)?;
-                    draft.regions.push(self.region(arguments)?);
-                }
-                Some(b'<' | b'[' | b'{') => self.input.skip_brackets()?,
-                Some(b'=') => self.input.expect("=")?,
-                Some(b'0'..=b'9') => _ = self.input.unsigned()?,
-                _ => _ = self.input.word()?,
-            }
-        }
-        self.signature(draft)
     }
 }

@@ -5,7 +5,7 @@ use fusee_graph::{DType, Error, Op, Region, Result, Type, Unary, Value, Values, 
 
 use super::frame::Access;
 use super::step::{Step, bad_attribute};
-use super::{Translator, chlo, custom_call, random, stablehlo, unknown};
+use super::{Translator, chlo, collective, custom_call, random, stablehlo, unknown};
 use crate::check::{Check, Comparison};
 use crate::module::{self, Dialect};
 
@@ -23,6 +23,11 @@ impl<'m, 'a> Translator<'m, 'a> {
                 self.generators += 1;
                 let stream = self.generators;
                 random::draw(self.builder(), step, stream)
+            }
+            (Dialect::Stablehlo, base) if collective::NAMES.contains(&base) => {
+                self.combiners(step)?;
+                let innermost = self.frames.len() - 1;
+                collective::translate(&mut self.frames[innermost].builder, &self.devices, step)
             }
             (Dialect::Stablehlo, _) => {
                 self.combiners(step)?;

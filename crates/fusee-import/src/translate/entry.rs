@@ -25,14 +25,7 @@ pub(super) fn open<'m, 'a>(
 ) -> Result<(Translator<'m, 'a>, &'m str, &'m str)> {
     let (outer, operations) = contents(module);
     let attribute = |name| module.attribute(outer?, name);
-    for name in ["mhlo.num_partitions", "mhlo.num_replicas"] {
-        if let Some(count @ 2..) = attribute(name).and_then(Attribute::as_integer) {
-            return Err(Error::unsupported(format!(
-                "programs for several devices ({name} is {count})"
-            )));
-        }
-    }
-    let translator = Translator::new(module, operations)?;
+    let translator = Translator::new(module, outer, operations)?;
     let functions = &translator.functions;
     let entry = match functions.keys().next() {
         Some(&only) if functions.len() == 1 => only,
@@ -68,17 +61,36 @@ pub(crate) fn program(module: &Module) -> Result<Program> {
             |attributes| Some(module.entry(attributes, "mhlo.memory_kind")?.as_str()?.to_owned());
         program.result_memory_kinds = results.map(kind).collect();
     }
-    let Program { graph, parameter_orders, result_orders, .. } = &mut program;
-    for (name, values, orders) in [
-        ("arg_attrs", graph.parameters(), parameter_orders),
-        ("res_attrs", graph.results(), result_orders),
+    let devices = &translator.devices;
+    program.devices = devices.count();
+    let Program {
+        graph,
+        parameter_orders,
+        result_orders,
+        parameter_shardings,
+        result_shardings,
+        ..
+    } = &mut program;
+    for (name, values, orders, shardings) in [
+        ("arg_attrs", graph.parameters(), parameter_orders, parameter_shardings),
+        ("res_attrs", graph.results(), result_orders, result_shardings),
     ] {
         let lists = module.elements(module.attribute(function, name));
         if lists.len() == values.len() {
-            for ((attributes, &value), order) in lists.zip(values).zip(orders) {
+            for (i, (attributes, &value)) in lists.zip(values).enumerate() {
                 let mode = module.entry(attributes, "mhlo.layout_mode").and_then(Attribute::as_str);
-                *order = layout::order_of_mode(mode.unwrap_or_default(), graph.ty(value))?;
+                orders[i] = layout::order_of_mode(mode.unwrap_or_default(), graph.ty(value))?;
+                if devices.count() > 1 {
+                    if orders[i].is_some() {
+                        return Err(Error::unsupported(
+                            "layouts other than row-major on several devices",
+                        ));
+                    }
+                    shardings[i] = devices.declared(attributes, graph.ty(value).rank())?;
+                }
             }
+        } else if devices.count() > 1 && lists.len() > 0 {
+            return Err(Error::unsupported("tuples as arguments or results on several devices"));
         }
     }
     layout::apply_orders(&mut program);
@@ -91,6 +103,9 @@ pub(crate) fn test(module: &Module) -> Result<Option<Test>> {
         return Ok(None);
     }
     let (mut translator, entry, name) = open(module)?;
+    if translator.devices.count() > 1 {
+        return Err(Error::unsupported("tests for several devices"));
+    }
     translator.checks = Some(Vec::new());
     let (frame, _) = translator.frame(translator.definition(entry)?.1, Access::Open, &[])?;
     let (checks, pairs): (Vec<_>, Vec<_>) = translator.checks.into_iter().flatten().unzip();

@@ -51,7 +51,7 @@ impl Frame {
             (Some(constant), _) => Ok(constant),
             (None, Access::Open) => Ok(self.capture(outer, value)),
             (None, Access::Constants) => Err(Error::unsupported(
-                "a combiner or comparator that uses a value from outside it",
+                "a combiner, comparator or manual computation that uses a value from outside it",
             )),
         }
     }

@@ -4,6 +4,7 @@
 mod attention;
 mod bitcast;
 mod chlo;
+mod collective;
 mod contraction;
 mod control;
 mod custom_call;
@@ -15,7 +16,9 @@ mod indexing;
 mod layout;
 mod linalg;
 mod loops;
+mod mesh;
 mod normalisation;
+mod placement;
 mod quantized;
 mod random;
 mod special;
@@ -32,6 +35,7 @@ use crate::check::Check;
 use crate::module::{self, Attribute, Dialect, MAX_DEPTH, Module, Operation, Place, Span, ValueId};
 pub(crate) use entry::{program, test};
 use frame::{Access, Frame};
+use mesh::Devices;
 use step::Step;
 
 /// What an MLIR value has become.
@@ -53,6 +57,7 @@ enum Progress {
 
 struct Translator<'m, 'a> {
     module: &'m Module<'a>,
+    devices: Devices<'m, 'a>,
     functions: FxHashMap<&'m str, (&'m Operation<'a>, Progress)>,
     /// The regions being translated, outermost first.
     frames: Vec<Frame>,
@@ -74,8 +79,12 @@ struct Translator<'m, 'a> {
 }
 
 impl<'m, 'a> Translator<'m, 'a> {
-    /// A translator for the functions among `operations`.
-    fn new(module: &'m Module<'a>, operations: &'m [Operation<'a>]) -> Result<Self> {
+    /// A translator for the functions among `operations`, which `outer` holds.
+    fn new(
+        module: &'m Module<'a>,
+        outer: Option<&Operation>,
+        operations: &'m [Operation<'a>],
+    ) -> Result<Self> {
         let mut functions = FxHashMap::default();
         for function in operations.iter().filter(|operation| operation.name.is("func")) {
             let name = module.attribute(function, "sym_name").and_then(Attribute::as_str);
@@ -85,6 +94,7 @@ impl<'m, 'a> Translator<'m, 'a> {
         }
         Ok(Self {
             module,
+            devices: Devices::new(module, outer, operations)?,
             functions,
             frames: Vec::new(),
             slots: vec![None; module.value_types.len()],
@@ -260,7 +270,7 @@ impl<'m, 'a> Translator<'m, 'a> {
         let operands = module.operands_of(operation);
         if operation.name.dialect == Dialect::Sdy || operation.name.is("unrealized_conversion_cast")
         {
-            return self.sharding(operation);
+            return self.shardy(operation);
         }
         self.builder().location = self.location(operation);
         let mut step = Step {
@@ -272,7 +282,10 @@ impl<'m, 'a> Translator<'m, 'a> {
             configuration: None,
         };
         let through_reals = self.quantized && quantized::dequantize(self.builder(), &mut step)?;
-        let mut results = self.dispatch(&mut step)?;
+        let mut results = match self.devices.count() {
+            1 => self.dispatch(&mut step)?,
+            _ => self.dispatch_placed(&mut step)?,
+        };
 
         let builder = self.builder();
         let made = results.iter().map(|&result| builder.ty(result));
@@ -284,16 +297,6 @@ impl<'m, 'a> Translator<'m, 'a> {
             quantized::quantize(builder, &step, &mut results)?;
         }
         self.bind(operation.results, &results)
-    }
-
-    /// On one device, Shardy's operations and the casts around them change nothing.
-    fn sharding(&mut self, operation: &'m Operation<'a>) -> Result<()> {
-        let mut values = self.module.operands_of(operation);
-        if let [body] = self.module.regions_of(operation) {
-            self.forward(body.arguments, values)?;
-            values = self.block(body)?;
-        }
-        self.forward(operation.results, values)
     }
 }
 

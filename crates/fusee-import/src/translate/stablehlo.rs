@@ -1,11 +1,10 @@
 //! Translates StableHLO's operations on tensors: the simple ones here, the rest by topic.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Direction, Elementwise, Error, Fft, FftKind, Op, Result, Routine,
+    Binary, Builder, DType, Dims, Direction, Elementwise, Fft, FftKind, Op, Result, Routine,
     Scalar, Type, Unary, Value, Values, ensure,
 };
 
-use super::formula::filled;
 use super::step::{Step, bad_attribute};
 use super::{bitcast, contraction, indexing, linalg, normalisation, one, random, unknown};
 use crate::module::{self, Attribute, Dense};
@@ -98,15 +97,6 @@ fn compound(b: &mut Builder, name: &str, step: &Step) -> Result<Values> {
             let extent = extent.ok_or_else(|| bad_attribute("dimension"))?;
             one(b.scalar(Scalar::from_int(DType::I32, extent as i128)))
         }
-        "partition_id" | "replica_id" => one(b.scalar(Scalar::from_int(DType::U32, 0))),
-        "all_gather"
-        | "all_reduce"
-        | "all_to_all"
-        | "collective_broadcast"
-        | "collective_permute"
-        | "collective_reduce"
-        | "cross-replica-sum"
-        | "reduce_scatter" => collective(b, name, step),
         _ => Err(unknown(step)),
     }
 }
@@ -228,24 +218,4 @@ fn tuple_element(step: &Step) -> Result<Values> {
     let counts = elements[..index].iter().map(|&element| module.tensor_count(element));
     let start = counts.sum::<Result<usize>>()?;
     Ok(step.args.iter().copied().skip(start).take(step.results.len()).collect())
-}
-
-/// Among one device, a collective gives that device its own values.
-fn collective(b: &mut Builder, name: &str, step: &Step) -> Result<Values> {
-    let permutes = name == "collective_permute";
-    let devices =
-        match step.attribute(if permutes { "source_target_pairs" } else { "replica_groups" }) {
-            Some(groups) => step.module.integers(groups).unwrap_or_default(),
-            None => Default::default(),
-        };
-    if devices.iter().any(|&device| device > 0) {
-        return Err(Error::unsupported(format!("{} among several devices", step.operation.name)));
-    }
-    if permutes && devices.is_empty() {
-        return one(filled(b, &step.result()?, 0.0));
-    }
-    // A further operand would name the root.
-    let mut values: Values = step.args.iter().copied().take(step.results.len()).collect();
-    convert_each(b, &mut values, &step.results)?;
-    Ok(values)
 }

@@ -33,6 +33,18 @@ fn shardings_vanish_and_the_innermost_line_stays() {
 }
 
 #[test]
+fn shardings_for_several_devices_read_as_the_text() {
+    let [ours, text] = ["sharded.1.25.3.bc", "sharded.mlir"].map(|name| read(&file(name)).unwrap());
+    assert_eq!(ours.graph, text.graph);
+    assert_eq!(ours.parameter_shardings, text.parameter_shardings);
+    assert_eq!(ours.result_shardings, text.result_shardings);
+    let names: Vec<_> = ours.graph.nodes().iter().map(|node| node.op.name()).collect();
+    assert_eq!(names, ["parameter", "sharding_constraint", "once", "manual_computation"]);
+    let sharding = ours.parameter_shardings[0].as_ref().unwrap();
+    assert_eq!(sharding.device_order(ours.devices), [1, 2, 4, 7, 0, 3, 5, 6]);
+}
+
+#[test]
 fn a_file_that_is_cut_short_is_refused() {
     for name in ["sample.0.9.0.bc", "sample.1.25.3.bc"] {
         let whole = file(name);
@@ -42,7 +54,7 @@ fn a_file_that_is_cut_short_is_refused() {
 
 #[test]
 fn a_damaged_file_is_refused_or_gives_a_valid_graph() {
-    for name in ["sample.1.25.3.bc", "newest.1.25.3.bc", "sample.mlir"] {
+    for name in ["sample.1.25.3.bc", "newest.1.25.3.bc", "sharded.1.25.3.bc", "sample.mlir"] {
         let whole = file(name);
         for (position, change) in (0..whole.len()).flat_map(|i| [(i, 0x02), (i, 0x15)]) {
             let mut damaged = whole.clone();

@@ -51,7 +51,7 @@ fn each_refusal_names_its_cause_and_its_line() {
         ),
         (
             "%y = stablehlo.all_gather %x {replica_groups = [[0, 1]]} : tensor<4xf32>",
-            "stablehlo.all_gather among several devices",
+            "stablehlo.all_gather: it names several devices, and the program has one",
         ),
     ];
     for (line, words) in cases {
@@ -61,9 +61,9 @@ fn each_refusal_names_its_cause_and_its_line() {
 }
 
 #[test]
-fn several_devices_are_refused() {
-    let message = refusal("module attributes {mhlo.num_partitions = 4 : i32} {}");
-    assert!(message.contains("several devices (mhlo.num_partitions is 4)"), "{message}");
+fn too_many_devices_are_refused() {
+    let message = refusal("module attributes {mhlo.num_partitions = 5000 : i32} {}");
+    assert!(message.contains("for over 4096 devices"), "{message}");
 }
 
 #[test]

@@ -7,7 +7,11 @@ from jaxlib import _jax
 from jaxlib.mlir import ir
 
 # These versions of StableHLO are written in versions 0, 1, 3, 4 and 6 of the bytecode.
-TARGETS = {"sample": ["0.9.0", "0.10.0", "0.12.0", "0.14.0", "1.25.3"], "newest": ["1.25.3"]}
+TARGETS = {
+    "sample": ["0.9.0", "0.10.0", "0.12.0", "0.14.0", "1.25.3"],
+    "newest": ["1.25.3"],
+    "sharded": ["1.25.3"],
+}
 
 folder = Path(__file__).parent
 for name, versions in TARGETS.items():

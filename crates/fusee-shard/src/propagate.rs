@@ -1,0 +1,322 @@
+//! Spreads shardings, forwards and backwards, from the tensors that have one to those left open.
+//!
+//! Each use of a function is followed apart. A cut only ever gains axes, so this ends.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use fusee_graph::{Axis, Cut, Dims, Error, Graph, Node, Op, Placement, Program, Result, Sharding};
+
+use crate::axes::{after, common, free, merged, split};
+use crate::rules::Rule;
+
+/// The most operations that a program may have, with its calls written out.
+const MAX_OPERATIONS: usize = 1 << 22;
+
+/// The shardings of the parameters and of the results, with no cut left open.
+pub(crate) fn boundary(program: &Program) -> Result<[Vec<Sharding>; 2]> {
+    let graph = &program.graph;
+    let mut network = Network::default();
+    let ends = [
+        (graph.parameters(), &program.parameter_shardings),
+        (graph.results(), &program.result_shardings),
+    ];
+    let [parameters, results] = ends.map(|(values, shardings)| {
+        let tensor = |(&value, given): (_, &Option<_>)| {
+            network.tensor(&graph.ty(value).shape, given.as_ref())
+        };
+        values.iter().zip(shardings).map(tensor).collect::<Vec<_>>()
+    });
+    if network.tensors.iter().flat_map(|tensor| &tensor.sharding.cuts).any(|cut| cut.open) {
+        let returned = network.graph(graph, &parameters)?;
+        network.equate(&returned, &results);
+        network.settle(|link| link.direct);
+        network.settle(|_| true);
+    }
+    Ok([parameters, results]
+        .map(|ids| ids.iter().map(|&id| network.tensors[id].closed()).collect()))
+}
+
+struct Tensor {
+    shape: Dims,
+    sharding: Sharding,
+    /// Whether it is made from nothing. Each of its users may then have a copy, cut its own way.
+    constant: bool,
+    /// The links that it is in.
+    links: Vec<usize>,
+}
+
+impl Tensor {
+    /// Its final sharding. Tiles are equal, so an open cut keeps only the axes that divide it.
+    fn closed(&self) -> Sharding {
+        let close = |(cut, &extent): (&Cut, &usize)| {
+            let axes = if cut.open { split(&cut.axes, extent).0 } else { cut.axes.clone() };
+            Cut { axes, open: false }
+        };
+        let cuts = self.sharding.cuts.iter().zip(&self.shape).map(close).collect();
+        Sharding { cuts, mesh: self.sharding.mesh.clone(), replicated: Vec::new() }
+    }
+
+    /// Lengthens the cut of `dim` towards `wanted`, if it may. Says whether it did.
+    fn extend(&mut self, dim: usize, wanted: &[Axis]) -> bool {
+        let Sharding { cuts, replicated, .. } = &mut self.sharding;
+        let Some(further) = after(wanted, &cuts[dim].axes).filter(|_| cuts[dim].open) else {
+            return false;
+        };
+        let taken: Vec<Axis> =
+            cuts.iter().flat_map(|cut| &cut.axes).chain(&*replicated).copied().collect();
+        let further = free(&further, &taken);
+        cuts[dim].axes = merged(cuts[dim].axes.iter().chain(&further).copied());
+        !further.is_empty()
+    }
+}
+
+/// A rule applied to tensors.
+struct Link {
+    rule: Rule,
+    tensors: Vec<usize>,
+    /// Whether elements only pass through. Such links settle first, as they leave no choice.
+    direct: bool,
+}
+
+#[derive(Default)]
+struct Network {
+    tensors: Vec<Tensor>,
+    links: Vec<Link>,
+    operations: usize,
+}
+
+impl Network {
+    fn tensor(&mut self, shape: &[usize], given: Option<&Sharding>) -> usize {
+        let open = Cut { axes: Vec::new(), open: true };
+        let unknown = || Sharding { cuts: vec![open; shape.len()], ..Sharding::default() };
+        let mut sharding = given.cloned().unwrap_or_else(unknown);
+        sharding.cuts.iter_mut().for_each(|cut| cut.axes = merged(cut.axes.drain(..)));
+        let links = Vec::new();
+        self.tensors.push(Tensor { shape: shape.into(), sharding, constant: false, links });
+        self.tensors.len() - 1
+    }
+
+    fn link(&mut self, mut rule: Rule, tensors: Vec<usize>, direct: bool) {
+        for (dims, &id) in rule.tensors.iter_mut().zip(&tensors) {
+            match self.tensors[id].constant {
+                true => dims.clear(),
+                false => self.tensors[id].links.push(self.links.len()),
+            }
+        }
+        self.links.push(Link { rule, tensors, direct });
+    }
+
+    /// Notes that each of `a` holds the elements of the same one of `b`.
+    fn equate(&mut self, a: &[usize], b: &[usize]) {
+        for (&a, &b) in a.iter().zip(b) {
+            self.link(Rule::same(&self.tensors[a].shape), vec![a, b], true);
+        }
+    }
+
+    /// Adds the tensors and links of `graph` applied to `args`, and gives its results.
+    fn graph(&mut self, graph: &Graph, args: &[usize]) -> Result<Vec<usize>> {
+        self.operations += graph.nodes().len();
+        if self.operations > MAX_OPERATIONS {
+            return Err(Error::limit(format!("the program has over {MAX_OPERATIONS} operations")));
+        }
+        let mut ids: Vec<usize> = Vec::with_capacity(graph.value_count());
+        for node in graph.nodes() {
+            let operands: Vec<usize> = node.args.iter().map(|arg| ids[arg.index()]).collect();
+            match &node.op {
+                Op::Parameter(position, _) => ids.push(args[*position]),
+                Op::Call(callee) => ids.extend(self.graph(callee, &operands)?),
+                Op::Barrier => ids.extend(operands),
+                _ => ids.extend(self.node(graph, node, &operands)?),
+            }
+        }
+        Ok(graph.results().iter().map(|result| ids[result.index()]).collect())
+    }
+
+    fn node(&mut self, graph: &Graph, node: &Node, operands: &[usize]) -> Result<Vec<usize>> {
+        let shape = |value| &graph.ty(value).shape[..];
+        let results: Vec<usize> = node.results().map(|v| self.tensor(shape(v), None)).collect();
+        match &node.op {
+            Op::While([condition, body]) => {
+                let state = [&results, &operands[results.len()..]].concat();
+                self.equate(operands, &results);
+                self.graph(condition, &state)?;
+                let next = self.graph(body, &state)?;
+                self.equate(&next, &results);
+            }
+            Op::Case(branches) => {
+                for branch in branches {
+                    let given = self.graph(branch, &operands[1..])?;
+                    self.equate(&given, &results);
+                }
+            }
+            Op::Placement(placement) => return self.placement(placement, operands, results),
+            op => {
+                let direct = matches!(op, Op::Elementwise(_) | Op::Reshape(_) | Op::Transpose(_));
+                let made = direct || operands.is_empty() || matches!(op, Op::Broadcast { .. });
+                if made && operands.iter().all(|&id| self.tensors[id].constant) {
+                    results.iter().for_each(|&id| self.tensors[id].constant = true);
+                } else {
+                    let values = node.args.iter().copied().chain(node.results());
+                    let rule = Rule::of(op, &values.map(shape).collect::<Vec<_>>(), operands.len());
+                    self.link(rule, [operands, &results].concat(), direct);
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    /// Gives what stands for the results, of which `open` have the shapes.
+    fn placement(
+        &mut self,
+        placement: &Placement,
+        args: &[usize],
+        open: Vec<usize>,
+    ) -> Result<Vec<usize>> {
+        match placement {
+            Placement::Constraint(sharding) => {
+                let held = self.tensor(&self.tensors[args[0]].shape.clone(), Some(sharding));
+                self.equate(args, &[held]);
+                Ok(vec![held])
+            }
+            Placement::Manual { axes, operands, results, body } => {
+                let mut edges = |ids: &[usize], shardings: &[Sharding]| {
+                    let pairs = ids.iter().zip(shardings).map(|(&id, s)| self.edge(id, s, axes));
+                    pairs.collect::<Result<(Vec<_>, Vec<_>)>>()
+                };
+                let (entering, parameters) = edges(args, operands)?;
+                let (leaving, tiles) = edges(&open, results)?;
+                self.equate(args, &entering);
+                let returned = self.graph(body, &parameters)?;
+                self.equate(&returned, &tiles);
+                Ok(leaving)
+            }
+            Placement::Once { .. } => Ok(open),
+        }
+    }
+
+    /// A tensor like `like` at the edge of a computation that is `manual` along some axes, and its
+    /// tile within. Only the other axes pass between the two.
+    fn edge(&mut self, like: usize, given: &Sharding, manual: &[Axis]) -> Result<(usize, usize)> {
+        let shape = self.tensors[like].shape.clone();
+        let tile_shape = given.along(manual).tile_shape(&shape)?;
+        let (whole, tile) = (self.tensor(&shape, Some(given)), self.tensor(&tile_shape, None));
+        self.tensors[whole].sharding.replicated.extend(manual);
+        self.tensors[tile].sharding.replicated.extend(manual);
+        self.link(Rule::tiled(&shape, &tile_shape), vec![whole, tile], true);
+        Ok((whole, tile))
+    }
+
+    /// Applies the `chosen` links until none changes anything.
+    fn settle(&mut self, chosen: impl Fn(&Link) -> bool) {
+        let mut queue: VecDeque<usize> = (0..self.links.len()).collect();
+        let mut queued = vec![true; self.links.len()];
+        while let Some(next) = queue.pop_front() {
+            if !chosen(&self.links[next]) {
+                continue;
+            }
+            queued[next] = false;
+            for changed in self.links[next].apply(&mut self.tensors) {
+                let links = self.tensors[changed].links.iter().copied();
+                queue.extend(links.filter(|&link| !std::mem::replace(&mut queued[link], true)));
+            }
+        }
+    }
+}
+
+/// How the tensors of a link cut one factor.
+#[derive(Clone, Default)]
+struct Claim {
+    /// The longest list that agrees with all of them.
+    axes: Vec<Axis>,
+    /// Whether two disagree after those axes.
+    disputed: bool,
+    /// The size of the largest tensor that cuts it, and the first such. Moving that would cost
+    /// most, so it prevails where two factors want one axis.
+    weight: (usize, Reverse<usize>),
+}
+
+impl Link {
+    /// Extends each tensor's cuts by those of the others. Gives the tensors that changed.
+    fn apply(&self, tensors: &mut [Tensor]) -> Vec<usize> {
+        let cut = self.tensors.iter().map(|&id| &tensors[id].sharding).filter(|s| !s.is_whole());
+        let mut meshes = cut.map(|sharding| &sharding.mesh);
+        let Some(mesh) = meshes.next().filter(|&first| meshes.all(|m| m == first)).cloned() else {
+            return Vec::new();
+        };
+        let claims = self.claims(tensors);
+        let mut changed = Vec::new();
+        for (&id, dims) in self.tensors.iter().zip(&self.rule.tensors) {
+            let mut order: Vec<usize> = (0..dims.len()).collect();
+            order.sort_by_key(|&dim| Reverse(dims[dim].first().map(|&f| claims[f].weight)));
+            for dim in order {
+                if tensors[id].extend(dim, &self.compose(&dims[dim], &claims)) {
+                    tensors[id].sharding.mesh = mesh.clone();
+                    changed.push(id);
+                }
+            }
+        }
+        changed
+    }
+
+    fn claims(&self, tensors: &[Tensor]) -> Vec<Claim> {
+        let mut claims = vec![Claim::default(); self.rule.extents.len()];
+        for (position, (&id, dims)) in self.tensors.iter().zip(&self.rule.tensors).enumerate() {
+            let weight = (tensors[id].shape.iter().product(), Reverse(position));
+            for (factors, cut) in dims.iter().zip(&tensors[id].sharding.cuts) {
+                for (factor, axes) in self.share_out(factors, &cut.axes) {
+                    let claim = &mut claims[factor];
+                    claim.weight = claim.weight.max(weight);
+                    if after(&axes, &claim.axes).is_some() {
+                        if !claim.disputed {
+                            claim.axes = axes;
+                        }
+                    } else if after(&claim.axes, &axes).is_none() {
+                        (claim.axes, claim.disputed) = (common(&claim.axes, &axes), true);
+                    }
+                }
+            }
+        }
+        claims
+    }
+
+    /// The axes of each factor of a dimension. A factor gets some only if those before it are cut
+    /// down to single elements: otherwise its tiles would not be runs of the dimension.
+    fn share_out(&self, factors: &[usize], axes: &[Axis]) -> Vec<(usize, Vec<Axis>)> {
+        let (mut shares, mut rest) = (Vec::new(), axes.to_vec());
+        for (i, &factor) in factors.iter().enumerate() {
+            let (own, full) = self.fit(factors, i, &mut rest);
+            shares.extend((!own.is_empty()).then_some((factor, own)));
+            if !full {
+                break;
+            }
+        }
+        shares
+    }
+
+    /// Undoes [`Link::share_out`].
+    fn compose(&self, factors: &[usize], claims: &[Claim]) -> Vec<Axis> {
+        let mut axes = Vec::new();
+        for (i, &factor) in factors.iter().enumerate() {
+            let (own, full) = self.fit(factors, i, &mut claims[factor].axes.clone());
+            axes.extend(own);
+            if !full {
+                break;
+            }
+        }
+        merged(axes)
+    }
+
+    /// Takes from `axes` what factor `i` of a dimension can hold, and says whether that fills it.
+    /// The last holds any, since a dimension need not divide evenly.
+    fn fit(&self, factors: &[usize], i: usize, axes: &mut Vec<Axis>) -> (Vec<Axis>, bool) {
+        if i + 1 == factors.len() {
+            return (std::mem::take(axes), false);
+        }
+        let extent = self.rule.extents[factors[i]];
+        let (own, rest) = split(axes, extent);
+        *axes = rest;
+        let full = Axis::count(&own) == extent;
+        (own, full)
+    }
+}
