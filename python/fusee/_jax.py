@@ -17,6 +17,12 @@ def requested_platforms() -> list[str]:
     return [platform for name in names for platform in xla_bridge.expand_platform_alias(name)]
 
 
+def requested_cpu_devices() -> int | None:
+    """The `jax_num_cpu_devices` option, if it is set."""
+    count: int = xla_bridge.num_cpu_devices.value
+    return count if count >= 0 else None
+
+
 def register_backend(name: str, start: Callable[[], Any]) -> None:
     """Have JAX call `start` for the client of the platform `name`."""
     xla_bridge.register_backend_factory(name, start, fail_quietly=False)

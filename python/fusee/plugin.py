@@ -1,6 +1,7 @@
 """The entry point that JAX calls before it creates its backends."""
 
 import os
+import re
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,18 @@ def _start(platform: str) -> Any:
     return client
 
 
+def _cpu_devices() -> int:
+    """How many CPU devices are asked for. As under XLA, JAX's option wins over XLA's flag."""
+    if (count := _jax.requested_cpu_devices()) is not None:
+        return count
+    flag = "--xla_force_host_platform_device_count"
+    *_, text = "1", *re.findall(rf"{flag}=(\S*)", os.environ.get("XLA_FLAGS", ""))
+    try:
+        return int(text.strip("'\""))
+    except ValueError:
+        raise ValueError(f"{flag} must be an integer, not `{text}`") from None
+
+
 def _client(platform: str) -> Any:
     for client in _jax.started_backends().values():
         words = client.platform_version.split()
@@ -37,7 +50,7 @@ def _client(platform: str) -> Any:
     from fusee import _hooks
 
     _jax.watch_handlers(platform)
-    options = {"platform": platform, **_hooks.addresses()}
+    options = {"platform": platform, "cpu_devices": _cpu_devices(), **_hooks.addresses()}
     if platform == "cuda":
         options["library_dirs"] = os.pathsep.join(map(str, _paths.nvidia_library_dirs()))
     return _jax.create_client(_paths.library(), options)

@@ -9,6 +9,7 @@ import pytest
 
 if not os.environ.get("JAX_PLATFORMS", "").startswith("fusee"):
     os.environ["JAX_PLATFORMS"] = "fusee"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 
 @pytest.fixture

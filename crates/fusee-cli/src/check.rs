@@ -69,7 +69,7 @@ fn evaluate(client: Option<&Client>, program: &Program) -> Result<Vec<Literal>> 
         return Ok(fusee_reference::run_with(Sums::Stepwise, &program.graph, &[])?);
     };
     let device = &client.devices()[0];
-    let compiled = internal::compile_program(client, program.clone(), device, &())?;
+    let compiled = internal::compile_program(client, program.clone(), &[device], &())?;
     let download = |buffer: &Buffer| {
         Ok(Literal::new(Type::new(buffer.dtype(), buffer.shape()), buffer.download()?)?)
     };

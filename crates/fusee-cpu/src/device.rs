@@ -13,11 +13,11 @@ use crate::processor::Processor;
 /// The fewest bytes of a copy that are worth a thread.
 const COPY_PIECE: usize = 256 << 10;
 
-/// The processor that this process runs on.
+/// The processor that this process runs on, as one device. It may stand for several.
 pub struct Cpu {
     info: DeviceInfo,
     memory: Pool,
-    pages: CodePages,
+    pages: Arc<CodePages>,
     processor: Arc<Processor>,
 }
 
@@ -33,7 +33,17 @@ impl Cpu {
             memory: None,
             compute_capability: None,
         };
-        Ok(Self { info, memory: Pool::new(HostMemory), pages: CodePages::default(), processor })
+        Ok(Self { info, memory: Pool::new(HostMemory), pages: Arc::default(), processor })
+    }
+
+    /// The device numbered `ordinal`, with memory of its own and the same threads.
+    pub fn sibling(&self, ordinal: usize) -> Self {
+        Self {
+            info: DeviceInfo { ordinal, ..self.info.clone() },
+            memory: Pool::new(HostMemory),
+            pages: Arc::clone(&self.pages),
+            processor: Arc::clone(&self.processor),
+        }
     }
 }
 

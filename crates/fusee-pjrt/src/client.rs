@@ -73,6 +73,7 @@ entries!(
         for option in given.iter() {
             match &*option.name {
                 b"platform" => platform = option.as_text()?,
+                b"cpu_devices" => options.cpu_devices = Some(option.as_integer()?.max(0) as usize),
                 b"library_dirs" => {
                     let dirs = option.as_text()?;
                     let dirs = std::env::split_paths(&dirs).filter(|dir| dir.is_absolute());

@@ -9,7 +9,7 @@ use crate::abi::{Handle, Header, Out, OwnedBytes, Text, entries};
 use crate::client::Client;
 use crate::executable::{Executable, Shared};
 use crate::host::Targets;
-use crate::protobuf::Placement;
+use crate::placement::Placement;
 use crate::saved::Source;
 
 /// `PJRT_Program`.
@@ -21,18 +21,17 @@ struct Program {
 }
 
 fn build(client: &'static Client, source: Source) -> Result<Shared> {
-    let Placement { device_count, device_ids } = Placement::read(source.options)?;
-    if device_count > 1 {
-        let message = format!("Fusee does not support programs that span {device_count} devices");
+    let placement = Placement::read(source.options, client.devices.len())?;
+    if placement.replicas > 1 && placement.partitions > 1 {
+        let message = "Fusee does not support programs with both several replicas and partitions";
         return Err(Error::unsupported(message));
     }
-    let device = match device_ids.first() {
-        Some(&id) => client.device(id as i64)?,
-        None => client.devices[0],
-    };
+    let devices = placement.device_ids.iter().map(|&id| client.device(id as i64));
+    let devices = devices.collect::<Result<Vec<_>>>()?;
+    let inner: Vec<_> = devices.iter().map(|device| &device.inner).collect();
     let targets = Targets { hooks: client.hooks, platform: client.platform };
-    let compiled = internal::compile(&client.inner, source.program, &device.inner, &targets)?;
-    Ok(Handle::new(Arc::new(Executable::new(compiled, device, source)?)))
+    let compiled = internal::compile(&client.inner, source.program, &inner, &targets)?;
+    Ok(Handle::new(Arc::new(Executable::new(compiled, placement, devices, source)?)))
 }
 
 entries!(

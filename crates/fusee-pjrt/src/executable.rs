@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fusee::internal::{Compiled, Dims, Type};
+use fusee::internal::{Compiled, Dims, Sharding, Type};
 use fusee::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -11,7 +11,7 @@ use crate::device::Device;
 use crate::element::Element;
 use crate::layout::Order;
 use crate::memory::Memory;
-use crate::protobuf;
+use crate::placement::{Placement, op_sharding};
 use crate::saved::Source;
 
 /// The caller's share in an executable.
@@ -19,8 +19,10 @@ pub type Shared = Handle<Arc<Executable>>;
 
 pub struct Executable {
     pub compiled: Compiled,
-    pub device: &'static Device,
-    pub result_memories: Vec<&'static Memory>,
+    placement: Placement,
+    pub devices: Vec<&'static Device>,
+    /// For each device, the memory of each result.
+    pub result_memories: Vec<Vec<&'static Memory>>,
     pub parameter_orders: Vec<&'static Order>,
     pub result_orders: Vec<&'static Order>,
     program: Box<[u8]>,
@@ -37,17 +39,56 @@ struct Lists {
     result_kinds: Vec<&'static u8>,
     result_kind_lengths: Vec<usize>,
     cost: [NamedValue; 2],
+    logical_ids: Vec<[i32; 2]>,
+    /// Those of the parameters, and those of the results, if the program has several partitions.
+    shardings: [Option<Shardings>; 2],
 }
 
+/// Serialised `OpSharding`s.
+struct Shardings {
+    _messages: Vec<Vec<u8>>,
+    starts: Vec<usize>,
+    lengths: Vec<usize>,
+}
+
+impl Shardings {
+    fn new(shardings: &[Sharding], devices: usize) -> Self {
+        let messages: Vec<_> = shardings.iter().map(|one| op_sharding(one, devices).0).collect();
+        let starts = messages.iter().map(|message| message.as_ptr() as usize).collect();
+        Self { starts, lengths: messages.iter().map(Vec::len).collect(), _messages: messages }
+    }
+
+    /// A null list says that nothing is sharded.
+    fn list(this: Option<&Self>) -> ShardingList {
+        let none = ShardingList(Counted(0, std::ptr::null()), std::ptr::null());
+        this.map_or(none, |this| ShardingList(Counted::of(&this.starts), this.lengths.as_ptr()))
+    }
+}
+
+/// The addresses of some messages, and their lengths.
+#[repr(C)]
+struct ShardingList(Counted<usize>, *const usize);
+
 impl Executable {
-    pub fn new(compiled: Compiled, device: &'static Device, source: Source) -> Result<Self> {
-        let memory = |kind: &Option<String>| match kind {
+    pub fn new(
+        compiled: Compiled,
+        placement: Placement,
+        devices: Vec<&'static Device>,
+        source: Source,
+    ) -> Result<Self> {
+        let memory = |device: &Device, kind: &Option<String>| match kind {
             Some(kind) => device.memory_of_kind(kind),
             None => Ok(device.default_memory()),
         };
-        let result_memories =
-            compiled.result_memory_kinds.iter().map(memory).collect::<Result<Vec<_>>>()?;
-        let kinds = || result_memories.iter().map(|memory| memory.kind().as_bytes());
+        let memories = |device: &&Device| {
+            compiled.result_memory_kinds.iter().map(|kind| memory(device, kind)).collect()
+        };
+        let result_memories = devices.iter().map(memories).collect::<Result<Vec<Vec<_>>>>()?;
+        let shardings = |side: usize| {
+            let sides = compiled.shardings.as_ref().filter(|_| placement.partitions > 1)?;
+            Some(Shardings::new(&sides[side], placement.partitions))
+        };
+        let kinds = || result_memories[0].iter().map(|memory| memory.kind().as_bytes());
         let results = || compiled.executable.results();
         let order = |(ty, dims): (&Type, &Option<Dims>)| Order::new(dims.as_deref(), ty.rank());
         let parameters = compiled.executable.parameters();
@@ -63,12 +104,15 @@ impl Executable {
                 NamedValue::float("flops", compiled.cost.flops as f32),
                 NamedValue::float("bytes accessed", compiled.cost.bytes as f32),
             ],
+            logical_ids: placement.logical_ids(),
+            shardings: [0, 1].map(shardings),
         };
         let (program, options) = (source.program.into(), source.options.into());
         let fingerprint = OnceLock::new();
         Ok(Self {
             compiled,
-            device,
+            placement,
+            devices,
             result_memories,
             parameter_orders,
             result_orders,
@@ -141,30 +185,36 @@ entries!(
         }
     }
 
-    fn device_count(_executable: Shared, count: Out<usize>) {
-        count.write(1);
+    fn replicas(executable: Shared, count: Out<usize>) {
+        count.write(executable.placement.replicas);
+    }
+
+    fn partitions(executable: Shared, count: Out<usize>) {
+        count.write(executable.placement.partitions);
     }
 
     fn devices(executable: Shared, devices: Out<Span<&'static Device>>) {
-        devices.write(Span::of(std::slice::from_ref(&executable.device)));
+        devices.write(Span::of(&executable.devices));
     }
 
-    /// The replica and the partition of each device.
-    fn logical_ids(_executable: Shared, ids: Out<Span<[i32; 2]>>) {
-        ids.write(Span::of(&[[0, 0]]));
+    fn logical_ids(executable: Shared, ids: Out<Span<[i32; 2]>>) {
+        ids.write(Span::of(&executable.lists.logical_ids));
     }
 
     fn assignment(executable: Shared, bytes: Out<OwnedBytes>) {
-        bytes.write(protobuf::assignment(executable.device.id as u32).into());
+        bytes.write(executable.placement.assignment().0.into());
     }
 
-    /// A null list says that nothing is sharded.
-    fn shardings(_executable: Shared, shardings: Out<Counted<u8>>) {
-        shardings.write(Counted(0, std::ptr::null()));
+    fn parameter_shardings(executable: Shared, shardings: Out<ShardingList>) {
+        shardings.write(Shardings::list(executable.lists.shardings[0].as_ref()));
+    }
+
+    fn result_shardings(executable: Shared, shardings: Out<ShardingList>) {
+        shardings.write(Shardings::list(executable.lists.shardings[1].as_ref()));
     }
 
     fn result_count(executable: Shared, count: Out<usize>) {
-        count.write(executable.result_memories.len());
+        count.write(executable.result_orders.len());
     }
 
     fn result_elements(executable: Shared, elements: Out<Span<u32>>) {

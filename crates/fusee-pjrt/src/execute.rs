@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use fusee::internal::{Argument, Call, Event, queue};
+use fusee::internal::{self, Argument, Call, Event, Queue, queue};
 use fusee::{Error, Result};
+use smallvec::SmallVec;
 
 use crate::abi::{Handle, Header, Out, Span, entries, slice};
 use crate::buffer::Buffer;
 use crate::device::Device;
-use crate::executable::Shared;
+use crate::executable::{Executable, Shared};
 use crate::host::UserData;
 
 /// The start of `PJRT_ExecuteOptions`.
@@ -19,6 +20,62 @@ struct Options {
     _launch_id: i32,
     not_donated: Span<i64>,
     user_data: Handle<UserData>,
+}
+
+/// One item for each device. A call on one device allocates nothing for it.
+type PerDevice<T> = SmallVec<[T; 1]>;
+
+/// What one device is given.
+struct Given<'a> {
+    queue: &'static Arc<Queue>,
+    buffers: &'a [Handle<Buffer>],
+    /// With their positions. A GPU's program reads and writes its own memory, so host memories go
+    /// by way of copies.
+    copies: Vec<(usize, internal::Buffer)>,
+}
+
+impl<'a> Given<'a> {
+    fn new(
+        executable: &Executable,
+        device: &'static Device,
+        buffers: &'a [Handle<Buffer>],
+    ) -> Result<Self> {
+        let parameters = executable.compiled.executable.parameters();
+        for ((buffer, ty), order) in
+            buffers.iter().zip(parameters).zip(&executable.parameter_orders)
+        {
+            // The runtime reports an argument of the wrong type.
+            if !std::ptr::eq(buffer.order, *order)
+                && buffer.inner.ty() == ty
+                && !buffer.order.agrees(order, ty)
+            {
+                let given = buffer.order;
+                return Err(Error::invalid(format!(
+                    "the program takes {ty}{order}, not {ty}{given}"
+                )));
+            }
+        }
+        let queue = queue(&device.inner);
+        let away = buffers.iter().enumerate().filter(|(_, b)| !Arc::ptr_eq(b.memory.queue, queue));
+        let copies = away.map(|(position, buffer)| Ok((position, buffer.inner.copy_to(queue)?)));
+        Ok(Self { queue, buffers, copies: copies.collect::<Result<_>>()? })
+    }
+
+    fn arguments(&self, not_donated: &[i64]) -> Vec<Argument<'_>> {
+        // As under XLA, an array that NumPy or DLPack looks at survives being donated.
+        let arguments =
+            self.buffers.iter().map(|b| Argument { buffer: &b.inner, keep: b.is_held() });
+        let mut arguments: Vec<_> = arguments.collect();
+        for &position in not_donated {
+            if let Some(argument) = arguments.get_mut(position as usize) {
+                argument.keep = true;
+            }
+        }
+        for (position, buffer) in &self.copies {
+            arguments[*position] = Argument { buffer, keep: false };
+        }
+        arguments
+    }
 }
 
 entries!(
@@ -40,74 +97,50 @@ entries!(
         options: Handle<Options>,
         argument_lists: Span<*const Handle<Buffer>>,
         argument_count: usize,
-        result_lists: Handle<*mut Handle<Buffer>>,
+        result_lists: *const *mut Handle<Buffer>,
         events: *mut Handle<Event>,
         chosen_device: Option<&'static Device>,
     ) {
-        let device = executable.device;
-        let elsewhere = chosen_device.is_some_and(|chosen| !std::ptr::eq(chosen, device));
-        let (&[buffers], false) = (&**argument_lists, elsewhere) else {
+        let devices = &executable.devices;
+        let is_only = |chosen: &Device| matches!(devices[..], [only] if std::ptr::eq(only, chosen));
+        if argument_lists.len() != devices.len() || !chosen_device.is_none_or(is_only) {
             return Err(Error::invalid(
-                "an executable runs only on the device it was compiled for",
+                "an executable runs on all of the devices that it was compiled for, and no others",
             ));
-        };
-        // SAFETY: each of the caller's lists has this length.
-        let buffers = unsafe { slice(buffers, *argument_count) };
-
-        let parameters = executable.compiled.executable.parameters();
-        for ((buffer, ty), order) in
-            buffers.iter().zip(parameters).zip(&executable.parameter_orders)
-        {
-            // The runtime reports an argument of the wrong type.
-            if !std::ptr::eq(buffer.order, *order)
-                && buffer.inner.ty() == ty
-                && !buffer.order.agrees(order, ty)
-            {
-                let given = buffer.order;
-                return Err(Error::invalid(format!(
-                    "the program takes {ty}{order}, not {ty}{given}"
-                )));
-            }
         }
-
-        // A GPU's program reads and writes its own memory, so host memories go by way of copies.
-        let queue = queue(&device.inner);
-        let is_at_home = |memory: &crate::memory::Memory| Arc::ptr_eq(memory.queue, queue);
-        let away = buffers.iter().enumerate().filter(|(_, buffer)| !is_at_home(buffer.memory));
-        let copies = away.map(|(position, buffer)| Ok((position, buffer.inner.copy_to(queue)?)));
-        let copies = copies.collect::<Result<Vec<_>>>()?;
-
-        // As under XLA, an array that NumPy or DLPack looks at survives being donated.
-        let arguments = buffers.iter().map(|b| Argument { buffer: &b.inner, keep: b.is_held() });
-        let mut arguments: Vec<_> = arguments.collect();
-        for &position in options.not_donated.iter() {
-            if let Some(argument) = arguments.get_mut(position as usize) {
-                argument.keep = true;
-            }
-        }
-        for (position, buffer) in &copies {
-            arguments[*position] = Argument { buffer, keep: false };
-        }
+        let given = devices.iter().zip(argument_lists.iter()).map(|(device, &buffers)| {
+            // SAFETY: each of the caller's lists has this length.
+            Given::new(executable, device, unsafe { slice(buffers, *argument_count) })
+        });
+        let given = given.collect::<Result<PerDevice<_>>>()?;
+        let arguments: PerDevice<_> =
+            given.iter().map(|one| one.arguments(&options.not_donated)).collect();
 
         let no_user_data = UserData::default();
         let context = options.user_data.get().unwrap_or(&no_user_data);
-        let calls = [Call { queue, arguments: &arguments, context }];
-        let mut execution = executable.compiled.executable.execute(&calls)?.remove(0);
+        let calls = given.iter().zip(&arguments);
+        let calls: PerDevice<_> =
+            calls.map(|(one, arguments)| Call { queue: one.queue, arguments, context }).collect();
+        let mut executions = executable.compiled.executable.execute(&calls)?;
 
-        for (result, memory) in execution.results.iter_mut().zip(&executable.result_memories) {
-            if !is_at_home(memory) {
-                *result = result.copy_to(memory.queue)?;
+        for (execution, memories) in executions.iter_mut().zip(&executable.result_memories) {
+            for (result, memory) in execution.results.iter_mut().zip(memories) {
+                if !Arc::ptr_eq(memory.queue, result.queue()) {
+                    *result = result.copy_to(memory.queue)?;
+                }
             }
         }
-        for (position, result) in execution.results.into_iter().enumerate() {
-            let memory = executable.result_memories[position];
-            let result = Buffer::handle(result, memory, executable.result_orders[position]);
-            // SAFETY: the caller's list has room for every result.
-            unsafe { result_lists.add(position).write(result) };
-        }
-        if !events.is_null() {
-            // SAFETY: the caller has room for one event for each device.
-            unsafe { events.write(Handle::new(execution.done)) };
+        for (rank, execution) in executions.into_iter().enumerate() {
+            for (position, result) in execution.results.into_iter().enumerate() {
+                let memory = executable.result_memories[rank][position];
+                let result = Buffer::handle(result, memory, executable.result_orders[position]);
+                // SAFETY: the caller has a list for each device, with room for every result.
+                unsafe { result_lists.add(rank).read().add(position).write(result) };
+            }
+            if !events.is_null() {
+                // SAFETY: the caller has room for one event for each device.
+                unsafe { events.add(rank).write(Handle::new(execution.done)) };
+            }
         }
     }
 );

@@ -16,6 +16,7 @@ mod execute;
 mod host;
 mod layout;
 mod memory;
+mod placement;
 mod profiler;
 mod protobuf;
 mod saved;

@@ -73,6 +73,7 @@ fn steps_work(plan: &Plan, kernels: &[u64], steps: &[Step]) -> Option<u64> {
             Step::Kernel { kernel, .. } => kernels[*kernel],
             Step::Library { routine, .. } => library_work(&plan.routines[*routine]),
             Step::Copy { from, .. } => from.bytes as u64 / 4,
+            Step::Exchange { result, .. } => result.bytes as u64 / 4,
             Step::Repeat { trips, body } => trips.saturating_mul(steps_work(plan, kernels, body)?),
             Step::Case { branches, .. } => {
                 branches.iter().try_fold(0, |most, branch| {

@@ -36,6 +36,7 @@ pub use target::{Splitting, Target};
 
 /// The plan by which `target` runs `program`.
 pub fn plan(program: &Program, target: &Target) -> Result<Plan> {
+    fusee_graph::ensure!(program.devices == 1, "{} has not been partitioned", program.name);
     let graph = optimise(&program.graph, target)?;
     debug_assert_eq!(graph.verify(), Ok(()));
     let mut plan = assign::assign(program, &graph, target);

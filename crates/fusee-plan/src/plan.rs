@@ -1,6 +1,6 @@
 //! A plan: what a device runs, in order, over assigned memory.
 
-use fusee_graph::{CustomCall, Literal, Location, Region, Routine, Type};
+use fusee_graph::{CustomCall, Exchange, Literal, Location, Region, Routine, Type};
 
 /// A block of memory whose address is fixed for the length of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -94,6 +94,17 @@ pub enum Step {
         /// The user's line.
         location: Location,
     },
+    /// Learns something from the program's other devices, which all run this same plan.
+    Exchange {
+        /// What is learnt.
+        exchange: Exchange,
+        /// Where its operands are.
+        operands: Vec<Place>,
+        /// Where its result goes.
+        result: Place,
+        /// The user's line.
+        location: Location,
+    },
 }
 
 impl Step {
@@ -103,6 +114,9 @@ impl Step {
             Step::Kernel { args, .. } => args.iter_mut().collect(),
             Step::Library { operands, results, .. } => operands.iter_mut().chain(results).collect(),
             Step::Copy { from, to } => vec![from, to],
+            Step::Exchange { operands, result, .. } => {
+                operands.iter_mut().chain([result]).collect()
+            }
             Step::While { predicate: place, .. } | Step::Case { index: place, .. } => vec![place],
             Step::Repeat { .. } => Vec::new(),
             Step::Custom { operands, results, .. } => {
@@ -117,7 +131,10 @@ impl Step {
             Step::Kernel { calls: block, .. } | Step::Repeat { body: block, .. } => vec![block],
             Step::While { condition, body, .. } => vec![condition, body],
             Step::Case { branches, .. } => branches.iter_mut().collect(),
-            Step::Library { .. } | Step::Copy { .. } | Step::Custom { .. } => Vec::new(),
+            Step::Library { .. }
+            | Step::Copy { .. }
+            | Step::Custom { .. }
+            | Step::Exchange { .. } => Vec::new(),
         }
     }
 }

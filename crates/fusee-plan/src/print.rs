@@ -71,6 +71,9 @@ impl Plan {
                         self.print_steps(f, branch, depth + 1)?;
                     }
                 }
+                Step::Exchange { exchange, operands, result, .. } => {
+                    writeln!(f, "{indent}{result} = {exchange:?}({})", list(operands.iter()))?;
+                }
                 Step::Custom { call, operands, results, .. } => {
                     let [operands, results] =
                         [operands, results].map(|typed| list(typed.iter().map(|(_, place)| place)));

@@ -41,6 +41,8 @@ pub trait Device: Send + Sync + 'static {
 
     /// Generates and loads the plan's kernels, and prepares its routines. `dump`, if there is one,
     /// is shown each form that a kernel passes through.
+    ///
+    /// Code that one host device loads also serves the other host devices of its executable.
     fn load(&self, plan: &Plan, dump: Option<Dump>) -> Result<Box<dyn Code>>;
 
     /// The memory that buffers and arenas come from. Libraries take their workspaces from it too.

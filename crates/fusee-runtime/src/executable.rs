@@ -1,7 +1,7 @@
 //! Executables: checking a call, choosing its thread, and finding memory for it.
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use fusee_graph::{DType, Type};
@@ -9,7 +9,13 @@ use fusee_plan::Plan;
 
 use crate::buffer::Memory;
 use crate::executor::{self, Frame, Loaded};
-use crate::{Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, catch_panic};
+use crate::rendezvous::Seat;
+use crate::worker::STACK_BYTES;
+use crate::{Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, catch_panic, lock};
+
+/// Held while a launch enters its devices' queues. If two entered them in different orders, each
+/// would wait for a device that is behind the other.
+static LAUNCH_ORDER: Mutex<()> = Mutex::new(());
 
 /// A plan that is loaded on one or more devices.
 pub struct Executable {
@@ -29,12 +35,12 @@ pub struct Argument<'a> {
 
 /// What one device is to run.
 pub struct Call<'a> {
-    /// One of the devices that the executable was loaded on.
+    /// The device that the executable was loaded on at this position.
     pub queue: &'a Arc<Queue>,
     /// One for each parameter, on that device.
     pub arguments: &'a [Argument<'a>],
     /// Passed on to custom calls.
-    pub context: &'a dyn Any,
+    pub context: &'a (dyn Any + Sync),
 }
 
 /// A [`Call`] that has started, or is waiting its turn.
@@ -61,7 +67,7 @@ pub struct Footprint {
 }
 
 impl Executable {
-    /// Loads `plan` on each of `queues`.
+    /// Loads `plan` on each of `queues`, whose positions are their ranks.
     pub fn load(
         plan: Plan,
         queues: &[&Arc<Queue>],
@@ -69,8 +75,13 @@ impl Executable {
         dump: Option<Dump>,
     ) -> Result<Self> {
         let plan = Arc::new(plan);
-        let load = |queue| Loaded::new(queue, &plan, linker, dump).map(Arc::new);
-        let loaded = queues.iter().copied().map(load).collect::<Result<_>>()?;
+        let mut loaded = Vec::with_capacity(queues.len());
+        for (rank, queue) in queues.iter().enumerate() {
+            if queues[..rank].iter().any(|earlier| Arc::ptr_eq(earlier, queue)) {
+                return Err(Error::invalid("a program is assigned the same device twice"));
+            }
+            loaded.push(Arc::new(Loaded::new(queues, &loaded, &plan, linker, dump)?));
+        }
         let result_types = plan.results.iter().map(|result| Arc::new(result.ty.clone())).collect();
         Ok(Self { plan, result_types, loaded })
     }
@@ -97,28 +108,52 @@ impl Executable {
         }
     }
 
-    /// Starts one call on each of some devices, and deletes the arguments that they donate.
+    /// Starts one call on each of the devices, in order, and deletes the arguments that they donate.
     ///
     /// A call runs on this thread if it is brief and its arguments are there, and then its failure
     /// is returned here. So does one with custom calls, which may then run other programs without
-    /// waiting on themselves. Any other call is queued.
+    /// waiting on themselves; its other devices get threads of their own. Any other call is queued,
+    /// and so is any that waits for other devices.
     pub fn execute(&self, calls: &[Call]) -> Result<Vec<Execution>> {
-        let jobs = calls.iter().map(|call| self.accept(call)).collect::<Result<Vec<_>>>()?;
-        let start = |(job, call): (Job, &Call)| {
+        let (wanted, given) = (self.loaded.len(), calls.len());
+        if wanted != given {
+            let message = format!("the program runs on {wanted} devices, but got {given} calls");
+            return Err(Error::invalid(message));
+        }
+        let jobs = self.loaded.iter().zip(calls).map(|(loaded, call)| self.accept(loaded, call));
+        let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
+        for call in calls {
             self.donated(call).for_each(|position| call.arguments[position].buffer.delete());
-            let can_start = || job.arguments.iter().flatten().all(|given| given.issued.is_ready());
-            let here = job.loaded.has_custom_calls() || (job.loaded.is_brief() && can_start());
-            let (contents, done) = if here { job.run_here(call.context)? } else { job.enqueue()? };
+        }
+        let finish = |(started, call): (Result<Started>, &Call)| {
+            let (contents, done) = started?;
             let buffer = |(contents, ty)| Buffer::new(call.queue, Arc::clone(ty), contents);
             let results = contents.into_iter().zip(&self.result_types).map(buffer).collect();
             Ok(Execution { results, done })
         };
+
+        let gathers = self.loaded.iter().any(|loaded| loaded.gathers);
+        if gathers {
+            jobs.iter_mut().zip(Seat::all(given)).for_each(|(job, seat)| job.seat = Some(seat));
+        }
+        let calls_out = self.loaded.iter().any(|loaded| loaded.has_custom_calls());
+        if calls_out && given > 1 {
+            return run_side_by_side(jobs, calls).into_iter().zip(calls).map(finish).collect();
+        }
+        let meets = gathers && given > 1;
+        let _order = meets.then(|| lock(&LAUNCH_ORDER));
+        let start = |(job, call): (Job, &Call)| {
+            let can_start = || job.arguments.iter().flatten().all(|given| given.issued.is_ready());
+            let here = calls_out || (!meets && job.loaded.is_brief() && can_start());
+            finish((if here { job.run_here(call.context) } else { job.enqueue() }, call))
+        };
         jobs.into_iter().zip(calls).map(start).collect()
     }
 
-    fn accept(&self, call: &Call) -> Result<Job> {
-        let loaded = self.loaded.iter().find(|loaded| Arc::ptr_eq(&loaded.queue, call.queue));
-        let loaded = loaded.ok_or_else(|| Error::invalid("the program is for another device"))?;
+    fn accept(&self, loaded: &Arc<Loaded>, call: &Call) -> Result<Job> {
+        if !Arc::ptr_eq(&loaded.queue, call.queue) {
+            return Err(Error::invalid("the program is for another device"));
+        }
         let (wanted, given) = (self.plan.parameters.len(), call.arguments.len());
         if wanted != given {
             let message = format!("the program takes {wanted} arguments, but got {given}");
@@ -144,7 +179,7 @@ impl Executable {
             arguments.push(Some(contents));
         }
         self.refuse_repeated_donation(call)?;
-        Ok(Job { loaded: Arc::clone(loaded), arguments })
+        Ok(Job { loaded: Arc::clone(loaded), arguments, seat: None })
     }
 
     /// The positions of the arguments that `call` gives up.
@@ -176,10 +211,32 @@ struct Job {
     loaded: Arc<Loaded>,
     /// A donated argument is taken out when its result is placed.
     arguments: Vec<Option<Arc<Contents>>>,
+    /// Where it meets the other devices, if the plan has them meet.
+    seat: Option<Seat>,
 }
 
 /// The contents of the results, and the event of their being done.
 type Started = (Vec<Arc<Contents>>, Event);
+
+/// Runs the first job on this thread and each other on a new one. The devices' queues stay free, so
+/// a callback may run programs on any of them, and these jobs need no place in the launch order.
+fn run_side_by_side(jobs: Vec<Job>, calls: &[Call]) -> Vec<Result<Started>> {
+    std::thread::scope(|scope| {
+        let mut runs = jobs
+            .into_iter()
+            .zip(calls)
+            .map(|(job, &Call { context, .. })| move || catch_panic(|| job.run_here(context)));
+        let first = runs.next();
+        let builder = || std::thread::Builder::new().name("fusee-device".into());
+        let spawn = |run| builder().stack_size(STACK_BYTES).spawn_scoped(scope, run);
+        let others: Vec<_> = runs.map(spawn).collect();
+        let others = others.into_iter().map(|thread| match thread {
+            Ok(thread) => thread.join().expect("panics are caught"),
+            Err(error) => Err(Error::internal(format!("cannot start a thread: {error}"))),
+        });
+        first.map(|run| run()).into_iter().chain(others).collect()
+    })
+}
 
 impl Job {
     fn run_here(mut self, context: &dyn Any) -> Result<Started> {
@@ -232,10 +289,27 @@ impl Job {
         }
     }
 
-    /// Waits for the arguments and issues the call. `keep` gets the memory of each result, first.
+    /// Issues the call, and tells the other devices how that went.
     fn run(
         &mut self,
         context: &dyn Any,
+        is_wanted: &dyn Fn() -> bool,
+        keep: impl FnMut(Memory),
+    ) -> Result<()> {
+        let Some(seat) = self.seat.take() else {
+            return self.issue(context, None, is_wanted, keep);
+        };
+        let is_wanted = || is_wanted() || seat.is_needed_by_others();
+        let outcome = catch_panic(|| self.issue(context, Some(&seat), &is_wanted, keep));
+        seat.leave(&outcome);
+        outcome
+    }
+
+    /// Waits for the arguments and issues the call. `keep` gets the memory of each result, first.
+    fn issue(
+        &mut self,
+        context: &dyn Any,
+        seat: Option<&Seat>,
         is_wanted: &dyn Fn() -> bool,
         mut keep: impl FnMut(Memory),
     ) -> Result<()> {
@@ -271,7 +345,7 @@ impl Job {
         let frame = Frame { addresses, first_result };
         // SAFETY: the arguments were checked against the plan and are held by `self`. The results
         // and the arena are ours alone, and our caller holds the results.
-        unsafe { executor::issue(&self.loaded, &frame, context, is_wanted)? };
+        unsafe { executor::issue(&self.loaded, &frame, context, seat, is_wanted)? };
         if let Some(start) = start {
             self.loaded.note_duration(start.elapsed());
         }

@@ -9,6 +9,7 @@ mod executor;
 mod host;
 mod pool;
 mod queue;
+mod rendezvous;
 mod strided;
 pub mod trace;
 mod worker;

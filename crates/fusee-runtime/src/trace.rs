@@ -94,6 +94,7 @@ fn describe(plan: &Plan, step: &Step) -> (String, Location) {
             (plan.routines[*routine].routine.name().into(), location.clone())
         }
         Step::Custom { call, location, .. } => (call.target.clone(), location.clone()),
+        Step::Exchange { location, .. } => ("exchange".into(), location.clone()),
         // Control flow is recorded as the steps within it.
         _ => ("copy".into(), Location::default()),
     }

@@ -11,7 +11,7 @@ use crate::{Error, Result, lock};
 /// How many jobs may wait before `push` blocks. It bounds the inputs that run-ahead keeps alive.
 const MAX_WAITING: usize = 32;
 /// Generated code keeps a loop's small tensors on the stack. Untouched pages cost nothing.
-const STACK_BYTES: usize = 64 << 20;
+pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 type Job = Box<dyn FnOnce() + Send>;
 

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use fusee_graph::Type;
 use fusee_runtime::{self as runtime, Queue, Strided};
 
-use crate::{Buffer, DType, Executable, MemoryStats, Options, Result, internal};
+use crate::{Buffer, DType, Error, Executable, MemoryStats, Options, Result, internal};
+
+/// A program over all of them takes a thread for each.
+const MAX_CPU_DEVICES: usize = 4096;
 
 /// The devices of one kind, and the compiler for them.
 pub struct Client {
@@ -15,10 +18,15 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client whose one device is this machine's processor.
+    /// A client for this machine's processor, as [`Options::cpu_devices`] devices.
     pub fn cpu(options: &Options) -> Result<Self> {
+        let count = options.cpu_devices.unwrap_or(1);
+        if !(1..=MAX_CPU_DEVICES).contains(&count) {
+            let message = format!("there can be 1 to {MAX_CPU_DEVICES} CPU devices, not {count}");
+            return Err(Error::invalid(message));
+        }
         let cpu = fusee_cpu::Cpu::new(options.threads, options.cpu_isa.as_deref())?;
-        Ok(Self::new([cpu], options))
+        Ok(Self::new((0..count).map(|ordinal| cpu.sibling(ordinal)), options))
     }
 
     /// A client for this machine's NVIDIA GPUs. It is an error if there is none.
@@ -46,7 +54,7 @@ impl Client {
 
     /// Compiles a StableHLO module, as text or MLIR bytecode, for `device`.
     pub fn compile(&self, program: &[u8], device: &Device) -> Result<Executable> {
-        Ok(internal::executable(internal::compile(self, program, device, &())?, device))
+        Ok(internal::executable(internal::compile(self, program, &[device], &())?, device))
     }
 }
 

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fusee_graph::{Dims, Program};
+use fusee_graph::{Dims, Program, Sharding};
 use fusee_runtime::{Dump, Executable, Linker};
+use fusee_shard::Partitioned;
 
 use crate::cost::Cost;
 use crate::{Client, Device, Error, Result};
@@ -29,6 +30,9 @@ pub struct Compiled {
     pub parameter_orders: Vec<Option<Dims>>,
     /// The same for each result.
     pub result_orders: Vec<Option<Dims>>,
+    /// How each parameter lies across the devices, and how each result does, if there are several.
+    /// All else here is about one device's tiles.
+    pub shardings: Option<[Vec<Sharding>; 2]>,
     /// The work in one call.
     pub cost: Cost,
 }
@@ -37,10 +41,10 @@ pub struct Compiled {
 pub fn compile(
     client: &Client,
     source: &[u8],
-    device: &Device,
+    devices: &[&Device],
     linker: &dyn Linker,
 ) -> Result<Compiled> {
-    let work = || compile_program(client, fusee_import::read(source)?, device, linker);
+    let work = || compile_program(client, fusee_import::read(source)?, devices, linker);
     if source.len() <= SHALLOW_BYTES { work() } else { on_deep_stack(work) }
 }
 
@@ -58,22 +62,47 @@ pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
 pub fn compile_program(
     client: &Client,
     program: Program,
-    device: &Device,
+    devices: &[&Device],
     linker: &dyn Linker,
 ) -> Result<Compiled> {
+    let (wanted, given) = (program.devices, devices.len());
+    if wanted != given {
+        let message = format!("the program spans {wanted} devices, but is assigned {given}");
+        return Err(Error::invalid(message));
+    }
+    let queues: Vec<_> = devices.iter().map(|device| &device.0).collect();
+    if given > 1 && !queues.iter().all(|queue| queue.device().info().is_host) {
+        let message = format!("Fusee does not support programs that span {given} GPUs");
+        return Err(Error::unsupported(message));
+    }
     let folder = client.dump.as_deref().map(|root| Folder::new(root, &program.name)).transpose()?;
     let write = |file: &str, text: &dyn Display| folder.iter().for_each(|to| to.write(file, text));
 
     write("graph.txt", &program.graph);
-    let plan = fusee_plan::plan(&program, device.0.device().target())?;
+    let (program, shardings) = if given > 1 {
+        let Partitioned { program, parameters, results } = fusee_shard::partition(program, given)?;
+        write("partitioned.txt", &program.graph);
+        (program, Some([parameters, results]))
+    } else {
+        (program, None)
+    };
+    let plan = fusee_plan::plan(&program, queues[0].device().target())?;
     write("plan.txt", &plan);
     let cost = Cost::of(&program.graph, &plan);
     let dump = folder.is_some().then_some(&write as Dump);
-    let executable = Executable::load(plan, &[&device.0], linker, dump)?;
+    let executable = Executable::load(plan, &queues, linker, dump)?;
 
     folder.and_then(|folder| folder.failure.into_inner()).map_or(Ok(()), Err)?;
     let Program { name, result_memory_kinds, parameter_orders, result_orders, .. } = program;
-    Ok(Compiled { name, executable, result_memory_kinds, parameter_orders, result_orders, cost })
+    Ok(Compiled {
+        name,
+        executable,
+        result_memory_kinds,
+        parameter_orders,
+        result_orders,
+        shardings,
+        cost,
+    })
 }
 
 /// Where one compilation is dumped: `ROOT/0007-name`.

@@ -74,6 +74,7 @@ fn bytes(steps: &[Step]) -> f64 {
         Step::Custom { operands, results, .. } => {
             size(operands.iter().chain(results).map(|p| &p.1))
         }
+        Step::Exchange { operands, result, .. } => size(operands.iter().chain([result])),
         Step::Copy { from, to } => size([from, to].into_iter()),
         Step::While { condition, body, .. } => bytes(condition) + bytes(body),
         Step::Repeat { body, .. } => bytes(body),

@@ -40,7 +40,7 @@ pub use options::Options;
 /// What Fusee's own plugin and command need besides. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use fusee_graph::{Attribute, CustomCall, Dims, Type, inverse, pick, strides};
+    pub use fusee_graph::{Attribute, CustomCall, Dims, Sharding, Type, inverse, pick, strides};
     pub use fusee_import::STABLEHLO_VERSION;
     pub use fusee_runtime::{
         Address, Allocation, Argument, Buffer, Call, Contents, Device, Event, HostFunction, Linker,

@@ -11,6 +11,8 @@ use crate::{Error, Result};
 pub struct Options {
     /// `FUSEE_THREADS`: the threads that work on a CPU program. By default, one for each core.
     pub threads: Option<usize>,
+    /// How many devices the processor appears as. They share its threads. By default, one.
+    pub cpu_devices: Option<usize>,
     /// `FUSEE_CPU_ISA`: `avx2` or `avx512`. By default, the widest that the processor has.
     pub cpu_isa: Option<String>,
     /// `FUSEE_DUMP`: a folder that receives each program's graph, plan and kernels.
@@ -37,6 +39,7 @@ impl Options {
         let cuda_dirs = value("FUSEE_CUDA_DIR").map(|dirs| std::env::split_paths(&dirs).collect());
         Ok(Self {
             threads: text("FUSEE_THREADS").map(count).transpose()?,
+            cpu_devices: None,
             cpu_isa: text("FUSEE_CPU_ISA"),
             dump: value("FUSEE_DUMP").map(PathBuf::from),
             cuda_dirs: cuda_dirs.unwrap_or_default(),

@@ -99,8 +99,8 @@ static SHARDINGS: Extension<2> = Extension::new(
     19,
     Some(&STREAM.link),
     slots![
-        Shardings_Executable_ParameterShardings => executable::shardings,
-        Shardings_Executable_OutputShardings => executable::shardings,
+        Shardings_Executable_ParameterShardings => executable::parameter_shardings,
+        Shardings_Executable_OutputShardings => executable::result_shardings,
     ],
 );
 
@@ -170,8 +170,8 @@ const ENTRIES: [Entry; 138] = slots![
     Memory_AddressableByDevices => memory::devices,
     Executable_Destroy => executable::destroy,
     Executable_Name => executable::name,
-    Executable_NumReplicas => executable::device_count,
-    Executable_NumPartitions => executable::device_count,
+    Executable_NumReplicas => executable::replicas,
+    Executable_NumPartitions => executable::partitions,
     Executable_NumOutputs => executable::result_count,
     Executable_SizeOfGeneratedCodeInBytes => executable::code_size,
     Executable_GetCostAnalysis => executable::cost,

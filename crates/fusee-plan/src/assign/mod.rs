@@ -322,6 +322,12 @@ impl Assigner<'_> {
                 results: result_types.into_iter().zip(results).collect(),
                 location,
             },
+            Op::Exchange(exchange) => Step::Exchange {
+                exchange: exchange.clone(),
+                operands: operands.collect(),
+                result: self.slots.place(outputs[0]),
+                location,
+            },
             other => unreachable!("{} is neither generated nor a call", other.name()),
         });
         let held: Vec<Slot> = held.into_iter().map(|(_, slot)| slot).collect();

@@ -78,6 +78,7 @@ fn is_generated(op: &Op) -> bool {
             | Op::Case(_)
             | Op::Barrier
             | Op::CustomCall(_)
+            | Op::Exchange(_)
     )
 }
 

@@ -190,6 +190,7 @@ fn worth_unrolling(body: &Graph, trips: u64) -> bool {
             Op::While(_)
                 | Op::Case(_)
                 | Op::CustomCall(_)
+                | Op::Exchange(_)
                 | Op::Routine(_)
                 | Op::Dot(_)
                 | Op::Conv(_)
@@ -256,7 +257,7 @@ fn hoist(
         let from = match &node.op {
             Op::Parameter(position, ty) => fixed[*position].then(|| ty.count()),
             Op::Constant(literal) => Some(literal.ty().count()),
-            Op::While(_) | Op::Case(_) | Op::Barrier | Op::CustomCall(_) => None,
+            Op::While(_) | Op::Case(_) | Op::Barrier | Op::CustomCall(_) | Op::Exchange(_) => None,
             _ => from,
         };
         extent.extend(node.results().map(|_| from));

@@ -8,7 +8,10 @@ use super::views::broadcast;
 /// The results of an operation that has an empty operand.
 pub(super) fn rewrite(b: &mut Builder, op: &Op, args: &[Value]) -> Option<Values> {
     let is_empty = |b: &Builder, value: Value| b.ty(value).count() == 0;
-    let opaque = matches!(op, Op::While(_) | Op::Case(_) | Op::Barrier | Op::CustomCall(_));
+    let opaque = matches!(
+        op,
+        Op::While(_) | Op::Case(_) | Op::Barrier | Op::CustomCall(_) | Op::Exchange(_)
+    );
     if opaque || !args.iter().any(|&arg| is_empty(b, arg)) {
         return None;
     }

@@ -35,6 +35,7 @@ fn outline(steps: &[Step]) -> String {
     let word = |step: &Step| match step {
         Step::Kernel { .. } => "kernel".to_owned(),
         Step::Library { .. } => "library".to_owned(),
+        Step::Exchange { .. } => "exchange".to_owned(),
         Step::Custom { .. } => "custom".to_owned(),
         Step::Copy { from, .. } => format!("copy{}", from.bytes),
         Step::Repeat { trips, body } => format!("{trips}x[{}]", outline(body)),

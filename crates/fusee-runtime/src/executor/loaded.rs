@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fusee_graph::{Literal, Type};
+use fusee_graph::{Exchange, Literal, Type};
 use fusee_plan::{Plan, Step};
 use rustc_hash::FxHashMap;
 
 use super::identity;
 use super::replay::ReplayCache;
 use crate::host::Linked;
-use crate::{Address, Allocation, Buffer, Code, Dump, Linker, Queue, Result};
+use crate::{Address, Allocation, Buffer, Code, Dump, Error, Linker, Queue, Result};
 
 /// A call this short runs on its caller's thread. Handing it to another thread and back takes tens
 /// of microseconds, which would show.
@@ -24,7 +24,11 @@ const SHARED_CONSTANT: usize = 1 << 20;
 pub(crate) struct Loaded {
     pub queue: Arc<Queue>,
     pub plan: Arc<Plan>,
-    pub code: Box<dyn Code>,
+    pub code: Arc<dyn Code>,
+    /// The device's position among those of the executable.
+    pub(super) rank: usize,
+    /// Whether some step waits for other devices.
+    pub gathers: bool,
     pub(super) constants: Vec<Address>,
     _constant_memory: Vec<Allocation>,
     /// By the identity of their steps.
@@ -38,13 +42,16 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
+    /// Loads `plan` on the first of `queues` that the `earlier` ones are not for.
     pub fn new(
-        queue: &Arc<Queue>,
+        queues: &[&Arc<Queue>],
+        earlier: &[Arc<Self>],
         plan: &Arc<Plan>,
         linker: &dyn Linker,
         dump: Option<Dump>,
     ) -> Result<Self> {
-        let device = queue.device();
+        let (rank, mut gathers) = (earlier.len(), false);
+        let (queue, device) = (queues[rank], queues[rank].device());
         let (mut linked, mut scratch_len, mut reads_back) = (FxHashMap::default(), 0, false);
         let mut pending = vec![(&plan.steps[..], 0)];
         while let Some((steps, held)) = pending.pop() {
@@ -57,6 +64,16 @@ impl Loaded {
                         linked.insert(identity(step), Linked::new(linker, call, &types, location)?);
                         operands.len() + results.len()
                     }
+                    Step::Exchange { exchange: Exchange::Gather { groups }, .. } => {
+                        let count = queues.len();
+                        if let Some(absent) = groups.iter().flatten().find(|&&at| at >= count) {
+                            return Err(Error::invalid(format!(
+                                "a collective names device {absent}, but the program has {count}"
+                            )));
+                        }
+                        gathers = true;
+                        0
+                    }
                     _ => 0,
                 };
                 scratch_len = scratch_len.max(held + own);
@@ -64,6 +81,12 @@ impl Loaded {
                 pending.extend(nested(step).map(|steps| (steps, held + own)));
             }
         }
+
+        let is_host = |queue: &Queue| queue.device().info().is_host;
+        let code = match earlier.first().filter(|first| is_host(&first.queue) && is_host(queue)) {
+            Some(first) => Arc::clone(&first.code),
+            None => device.load(plan, dump)?.into(),
+        };
 
         let mut memory = Vec::new();
         let place = |literal: &Literal| {
@@ -84,7 +107,9 @@ impl Loaded {
         Ok(Self {
             queue: Arc::clone(queue),
             plan: Arc::clone(plan),
-            code: device.load(plan, dump)?,
+            code,
+            rank,
+            gathers,
             constants: plan.constants.iter().map(place).collect::<Result<_>>()?,
             _constant_memory: memory,
             linked,
@@ -125,7 +150,9 @@ fn nested(step: &Step) -> impl Iterator<Item = &[Step]> {
         Step::Kernel { calls: steps, .. } | Step::Repeat { body: steps, .. } => (&[], Some(steps)),
         Step::While { condition, body, .. } => (std::slice::from_ref(condition), Some(body)),
         Step::Case { branches, .. } => (branches, None),
-        Step::Library { .. } | Step::Copy { .. } | Step::Custom { .. } => (&[], None),
+        Step::Library { .. } | Step::Copy { .. } | Step::Custom { .. } | Step::Exchange { .. } => {
+            (&[], None)
+        }
     };
     lists.iter().chain(more).map(Vec::as_slice)
 }

@@ -1,5 +1,6 @@
 //! The plan executor: it issues a plan's steps on any device.
 
+mod exchange;
 mod loaded;
 mod replay;
 
@@ -10,6 +11,7 @@ use fusee_plan::{Base, POLL, Place, Step};
 
 pub(crate) use self::loaded::Loaded;
 use self::replay::Replays;
+use crate::rendezvous::Seat;
 use crate::{Address, Device, Error, Result, catch_panic, trace};
 
 /// The addresses of one call's bases: its parameters, its results, and last its arena.
@@ -27,6 +29,8 @@ struct Run<'a> {
     frame: &'a Frame,
     /// Passed on to custom calls.
     context: &'a dyn Any,
+    /// Where it meets the other devices, if the plan has them meet.
+    seat: Option<&'a Seat>,
     /// Whether anyone can still see the results. Asked now and then in loops.
     is_wanted: &'a dyn Fn() -> bool,
     /// `None` on a device that does not record, and while a recording is being made.
@@ -42,6 +46,7 @@ pub(crate) unsafe fn issue(
     loaded: &Loaded,
     frame: &Frame,
     context: &dyn Any,
+    seat: Option<&Seat>,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<()> {
     let device = loaded.queue.device();
@@ -52,7 +57,8 @@ pub(crate) unsafe fn issue(
         .filter(|_| !is_traced)
         .map(|_| loaded.replays.take(&frame.addresses));
     let is_host = device.info().is_host;
-    let mut run = Run { loaded, device, is_host, is_traced, frame, context, is_wanted, replays };
+    let mut run =
+        Run { loaded, device, is_host, is_traced, frame, context, seat, is_wanted, replays };
     let mut scratch = vec![0; loaded.scratch_len];
     let mut steps = || run.steps(&loaded.plan.steps, &mut scratch);
     let outcome = trace::record(loaded, None, || loaded.code.enter(&mut steps));
@@ -113,6 +119,9 @@ impl Run<'_> {
                 let (addresses, _) = self.resolve(places, scratch);
                 // SAFETY: as for a kernel.
                 unsafe { loaded.linked[&identity(step)].call(addresses, self.device, self.context) }
+            }
+            Step::Exchange { exchange, operands, result, .. } => {
+                self.exchange(identity(step), exchange, operands, result)
             }
             Step::Copy { from, .. } if from.bytes == 0 => Ok(()),
             Step::Copy { from, to } => {

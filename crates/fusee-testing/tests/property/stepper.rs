@@ -132,6 +132,7 @@ impl Stepper<'_> {
                 let branch = self.branch(memory, index, branches);
                 self.steps(memory, branch)
             }
+            Step::Exchange { .. } => Err("there are no other devices".into()),
             Step::Custom { call, .. } => Err(format!("nothing is linked to {}", call.target)),
         }
     }
