@@ -52,7 +52,10 @@ struct Shardings {
 }
 
 impl Shardings {
-    fn new(shardings: &[Sharding], devices: usize) -> Self {
+    fn new(shardings: &[Sharding], are_results: bool, devices: usize) -> Self {
+        // The caller takes no results for one empty tuple, and wants a sharding for that.
+        let whole = [Sharding::whole(0)];
+        let shardings = if are_results && shardings.is_empty() { &whole } else { shardings };
         let messages: Vec<_> = shardings.iter().map(|one| op_sharding(one, devices).0).collect();
         let starts = messages.iter().map(|message| message.as_ptr() as usize).collect();
         Self { starts, lengths: messages.iter().map(Vec::len).collect(), _messages: messages }
@@ -86,7 +89,7 @@ impl Executable {
         let result_memories = devices.iter().map(memories).collect::<Result<Vec<Vec<_>>>>()?;
         let shardings = |side: usize| {
             let sides = compiled.shardings.as_ref().filter(|_| placement.partitions > 1)?;
-            Some(Shardings::new(&sides[side], placement.partitions))
+            Some(Shardings::new(&sides[side], side == 1, placement.partitions))
         };
         let kinds = || result_memories[0].iter().map(|memory| memory.kind().as_bytes());
         let results = || compiled.executable.results();
