@@ -225,9 +225,11 @@ impl Translator<'_> {
         at[conv.input_dims[1]] = grouped(conv.feature_groups, &channel);
         (tap[conv.filter_dims[0]], tap[conv.filter_dims[1]]) = (feature.clone(), channel);
 
-        let zero = Scalar::from_int(graph.ty(node.args[0]).dtype, 0);
+        // Not every narrow type has a zero to pad with.
+        let zero = Scalar::from_int(accumulator(graph.ty(node.args[0]).dtype, conv.dtype), 0);
         let inside = |this: &mut Self, guard: &Tests| {
-            this.element_at(node.args[0], Position::join(&at), guard)
+            let element = this.element_at(node.args[0], Position::join(&at), guard);
+            this.convert(element, zero.dtype)
         };
         let signal = self.within(&tests, &site.guard, inside, |this, _| this.constant(zero));
         let weight = self.element_at(node.args[1], Position::join(&tap), &site.guard);

@@ -75,9 +75,7 @@ fn identity(b: &mut Builder, op: Elementwise, args: &[Value]) -> Option<Value> {
         }
         (Elementwise::Binary(binary), &[x, y]) if !dtype.is_complex() => {
             let neutral = match binary {
-                Binary::Sub | Binary::ShiftLeft | Binary::ShiftRightLogical => {
-                    Some(Scalar::from_int(dtype, 0))
-                }
+                Binary::Sub | Binary::ShiftLeft | Binary::ShiftRightLogical => Scalar::zero(dtype),
                 Binary::Div => Some(Scalar::from_int(dtype, 1)),
                 _ => binary.identity(dtype),
             };

@@ -1,6 +1,6 @@
 //! Removes the work on tensors that have no elements.
 
-use fusee_graph::{Builder, Op, Scalar, Value, Values};
+use fusee_graph::{Binary, Builder, DType, Direction, Linalg, Op, Routine, Scalar, Value, Values};
 
 use super::emit_multi;
 use super::views::broadcast;
@@ -14,6 +14,11 @@ pub(super) fn rewrite(b: &mut Builder, op: &Op, args: &[Value]) -> Option<Values
     );
     if opaque || !args.iter().any(|&arg| is_empty(b, arg)) {
         return None;
+    }
+    if let Op::Routine(routine) = op
+        && let Routine::Linalg { kind, .. } = **routine
+    {
+        return Some(factors_of_nothing(b, op, kind, args));
     }
     let half = args.len() / 2;
     let fills = match op {
@@ -38,6 +43,29 @@ pub(super) fn rewrite(b: &mut Builder, op: &Op, args: &[Value]) -> Option<Values
         };
     }
     Some(results)
+}
+
+/// A product of no reflections is the identity, and so is the order of columns that have no rows.
+fn factors_of_nothing(b: &mut Builder, op: &Op, kind: Linalg, args: &[Value]) -> Values {
+    let results = b.add_multi(op.clone(), args);
+    let factor = |(position, result): (usize, Value)| {
+        let (shape, dtype) = (b.shape(result), b.dtype(result));
+        let mut along = |back: usize| b.iota(DType::I32, &shape, shape.len() - back);
+        match (kind, position) {
+            (Linalg::HouseholderMultiply { .. }, _) => args[2],
+            (Linalg::PivotedQr, 1) => {
+                let column = along(1);
+                b.binary_int(Binary::Add, column, 1)
+            }
+            _ if kind.matrices()[1].contains(&position) => {
+                let (row, column) = (along(2), along(1));
+                let diagonal = b.compare(Direction::Eq, row, column);
+                b.convert(diagonal, dtype)
+            }
+            _ => b.int_like(result, 0),
+        }
+    };
+    results.into_iter().enumerate().map(factor).collect()
 }
 
 /// Replaces empty results by constants, so that nothing computes them.

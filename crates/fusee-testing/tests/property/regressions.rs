@@ -38,10 +38,22 @@ fn a_split_sum_of_narrow_floats_rounds_once() {
 #[test]
 fn nan_is_not_the_zero_of_a_type_that_has_none() {
     check(
-        "(%x: tensor<16xf8E8M0FNU>) -> tensor<16xf8E8M0FNU> {
+        "(%x: tensor<16xf8E8M0FNU>) -> (tensor<16xf8E8M0FNU>, tensor<16xf8E8M0FNU>) {
           %nan = stablehlo.constant dense<0xFF> : tensor<16xf8E8M0FNU>
           %sum = stablehlo.add %x, %nan : tensor<16xf8E8M0FNU>
-          return %sum : tensor<16xf8E8M0FNU>
+          %rest = stablehlo.subtract %x, %nan : tensor<16xf8E8M0FNU>
+          return %sum, %rest : tensor<16xf8E8M0FNU>, tensor<16xf8E8M0FNU>
+        }",
+    );
+}
+
+#[test]
+fn a_product_of_no_reflections_is_the_identity() {
+    check(
+        "(%a: tensor<2x6x5xf32>, %tau: tensor<2x0xf32>) -> tensor<2x6x5xf32> {
+          %q = stablehlo.custom_call @ProductOfElementaryHouseholderReflectors(%a, %tau)
+            : (tensor<2x6x5xf32>, tensor<2x0xf32>) -> tensor<2x6x5xf32>
+          return %q : tensor<2x6x5xf32>
         }",
     );
 }
