@@ -3,10 +3,9 @@
 use fusee_graph::{Graph, Node, Op, Region};
 
 use super::slots::Slot;
-use super::wishes::updated_operand;
 use super::{Assigner, Frame};
 use crate::Step;
-use crate::fuse::{Task, fuse, storage};
+use crate::fuse::{Task, fuse, storage, updated_operand};
 use crate::loops::trip_count;
 use crate::passes::is_control_flow;
 

@@ -1,9 +1,9 @@
 //! Finds the slot in which each value had best be made.
 
-use fusee_graph::{Graph, Node, Op, Region, Value};
+use fusee_graph::{Graph, Op, Value};
 
 use super::slots::Slot;
-use crate::fuse::{Task, storage};
+use crate::fuse::{Task, storage, updated_operand};
 
 /// For each value, the slot among `wanted` (one for each result) that it could pass on in place.
 pub(super) fn propagate(graph: &Graph, tasks: &[Task], wanted: &[Slot]) -> Vec<Option<Slot>> {
@@ -50,31 +50,4 @@ pub(super) fn propagate(graph: &Graph, tasks: &[Task], wanted: &[Slot]) -> Vec<O
             .for_each(|value| read_later[storage(graph, value).index()] = true);
     }
     wishes
-}
-
-/// The position of the operand that this result of `node` is, or is made from by updates in place.
-pub(super) fn updated_operand(node: &Node, result: usize) -> Option<usize> {
-    match &node.op {
-        Op::Reshape(_) | Op::DynamicUpdateSlice | Op::Scatter(_) | Op::While(_) | Op::Barrier => {
-            Some(result)
-        }
-        Op::CustomCall(call) => {
-            call.aliases.iter().find(|alias| alias.1 == result).map(|alias| alias.0)
-        }
-        Op::Case(branches) => {
-            branches.iter().find_map(|branch| updated_parameter(branch, result)).map(|at| at + 1)
-        }
-        _ => None,
-    }
-}
-
-fn updated_parameter(branch: &Region, result: usize) -> Option<usize> {
-    let mut value = branch.results()[result];
-    loop {
-        let node = branch.node(value);
-        if let Op::Parameter(position, _) = node.op {
-            return Some(position);
-        }
-        value = node.args[updated_operand(node, node.position(value))?];
-    }
 }

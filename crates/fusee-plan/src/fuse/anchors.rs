@@ -1,7 +1,10 @@
 //! Picks the anchors: the values that are computed once, instead of within each of their users.
 
+use std::cmp::Reverse;
+
 use fusee_graph::{Elementwise, Graph, Node, Op, Value};
 
+use super::updates::overwritten;
 use super::{is_generated, storage, table_count};
 use crate::cost::node_work;
 
@@ -26,6 +29,17 @@ struct Tree {
     work: u32,
     /// Read from memory, in all.
     bytes: usize,
+    /// The earliest among the values read.
+    deadline: Option<Reverse<Deadline>>,
+}
+
+/// When a stored value is overwritten.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Deadline {
+    /// The position of the first node that does so.
+    node: usize,
+    /// What must be copied if the value is read after that.
+    bytes: usize,
 }
 
 /// For each node, whether it is an anchor. Nodes that are not generated are not.
@@ -34,7 +48,10 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
         graph,
         anchors: vec![false; graph.nodes().len()],
         trees: Vec::with_capacity(graph.nodes().len()),
+        deadlines: vec![None; graph.value_count()],
+        follows: Vec::with_capacity(graph.nodes().len()),
     };
+    (0..graph.nodes().len()).for_each(|index| chooser.note_updates(index));
     graph.results().iter().for_each(|&result| chooser.store(result));
     for node in graph.nodes() {
         let stored = if is_generated(&node.op) {
@@ -93,9 +110,24 @@ struct Chooser<'a> {
     graph: &'a Graph,
     anchors: Vec<bool>,
     trees: Vec<Tree>,
+    /// For each value.
+    deadlines: Vec<Option<Deadline>>,
+    /// For each node, the last that overwrites something among it and those that it depends on.
+    follows: Vec<usize>,
 }
 
 impl Chooser<'_> {
+    fn note_updates(&mut self, index: usize) {
+        let (graph, node) = (self.graph, &self.graph.nodes()[index]);
+        let mut last = node.args.iter().map(|&arg| self.follows[graph.node_index(arg)]).max();
+        for table in overwritten(graph, node) {
+            let deadline = Deadline { node: index, bytes: graph.ty(table).bytes() };
+            self.deadlines[table.index()].get_or_insert(deadline);
+            last = Some(index);
+        }
+        self.follows.push(last.unwrap_or(0));
+    }
+
     /// Makes `value` an anchor. Constants need none: they are made wherever they are needed.
     fn store(&mut self, value: Value) {
         let value = storage(self.graph, value);
@@ -106,12 +138,16 @@ impl Chooser<'_> {
 
     /// Makes an anchor of `value` or, if it is an enlargement, of the value that it comes from.
     fn store_source(&mut self, value: Value) {
+        self.store(self.source(value));
+    }
+
+    fn source(&self, value: Value) -> Value {
         let graph = self.graph;
         let mut source = storage(graph, value);
         while is_enlargement(graph, source) && !self.anchors[graph.node_index(source)] {
             source = storage(graph, graph.node(source).args[0]);
         }
-        self.store(source);
+        source
     }
 
     fn tree(&self, value: Value) -> Tree {
@@ -119,7 +155,9 @@ impl Chooser<'_> {
         let (index, node) = (self.graph.node_index(value), self.graph.node(value));
         match node.op {
             _ if self.anchors[index] || !is_generated(&node.op) => {
-                Tree { size: 1, leaves: 1, work: 0, bytes: self.graph.ty(value).bytes() }
+                let (bytes, deadline) =
+                    (self.graph.ty(value).bytes(), self.deadlines[value.index()].map(Reverse));
+                Tree { size: 1, leaves: 1, work: 0, bytes, deadline }
             }
             _ if is_enlargement(self.graph, value) => self.tree(node.args[0]),
             _ => self.trees[index],
@@ -128,13 +166,12 @@ impl Chooser<'_> {
 
     fn visit(&mut self, node: &Node) -> Tree {
         let graph = self.graph;
-        let tables = &node.args[..table_count(&node.op, node.args.len())];
-        for (position, &arg) in node.args.iter().enumerate().skip(tables.len()) {
-            let repeated =
-                repeats(graph, node, position) && self.tree(arg).work > MAX_REPEATED_WORK;
-            // An update runs in place, so whatever reads its table must be finished before it.
-            if repeated || tables.iter().any(|&table| self.reads(arg, storage(graph, table))) {
+        let tables = table_count(&node.op, node.args.len());
+        for (position, &arg) in node.args.iter().enumerate().skip(tables) {
+            if repeats(graph, node, position) && self.tree(arg).work > MAX_REPEATED_WORK {
                 self.store(arg);
+            } else if self.is_overdue(arg) {
+                self.store_source(arg);
             }
         }
         let mut tree = self.combine(node);
@@ -148,14 +185,11 @@ impl Chooser<'_> {
     fn combine(&self, node: &Node) -> Tree {
         let count = node.results().next().map_or(0, |value| self.graph.ty(value).count());
         let mut sum = Tree { size: 1, ..Tree::default() };
-        for (position, &arg) in node.args.iter().enumerate() {
+        for arg in traced_operands(node) {
             let tree = self.tree(arg);
-            // A cheap operand that is named twice is still read once.
-            if position > 0 && node.args[position - 1] == arg {
-                continue;
-            }
             sum.size += tree.size;
             sum.leaves += tree.leaves;
+            sum.deadline = sum.deadline.max(tree.deadline);
             sum.work = if let Op::Concat(_) = node.op {
                 sum.work.max(tree.work)
             } else {
@@ -169,14 +203,23 @@ impl Chooser<'_> {
         sum
     }
 
-    /// Whether computing `value` from the anchors beneath it reads `table`.
-    fn reads(&self, value: Value, table: Value) -> bool {
-        let node = self.graph.node(value);
-        let inlined = is_generated(&node.op) && !self.anchors[self.graph.node_index(value)];
-        let distinct =
-            node.args.iter().enumerate().filter(|&(at, arg)| at == 0 || node.args[at - 1] != *arg);
-        value == table || inlined && distinct.into_iter().any(|(_, &arg)| self.reads(arg, table))
+    /// Whether `value`, if it were computed within the node in hand, might read a table after that
+    /// is overwritten, and is cheaper to store beforehand than the table is to copy.
+    fn is_overdue(&self, value: Value) -> bool {
+        let Some(Reverse(Deadline { node, bytes })) = self.tree(value).deadline else {
+            return false;
+        };
+        let (value, in_hand) = (self.source(value), self.trees.len());
+        (self.follows[self.graph.node_index(value)] + 1..=self.follows[in_hand]).contains(&node)
+            && self.graph.ty(value).bytes() < bytes
     }
+}
+
+/// The operands of `node`, each as often as a kernel computes it: the two of a square are one, but
+/// the parts of a concatenation lie at different positions even if they are equal.
+fn traced_operands(node: &Node) -> impl Iterator<Item = Value> {
+    let same = |a: &Value, b: &Value| a == b && !matches!(node.op, Op::Concat(_) | Op::Gather(..));
+    node.args.chunk_by(same).map(|run| run[0])
 }
 
 /// Whether `node` reads elements of this operand more than once each.

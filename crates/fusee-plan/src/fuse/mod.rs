@@ -8,10 +8,12 @@ mod anchors;
 mod merge;
 mod order;
 mod units;
+mod updates;
 
 use fusee_graph::{Builder, Graph, Location, Op, Region, Value, Values};
 
 use self::units::{Domain, Unit};
+pub(crate) use self::updates::updated_operand;
 use crate::Target;
 use crate::subgraph::{Effects, copy};
 

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use fusee_graph::{Graph, Op, Value};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::updates::overwritten;
 use super::{is_generated, storage, table_count};
 
 /// The loops that a unit or a group runs, over the row-major positions of its values.
@@ -158,33 +159,33 @@ fn keeps_order(graph: &Graph, index: usize, position: usize) -> bool {
 /// Makes each update follow the other readers of its table wherever it can, so that it need not
 /// copy the table. Says whether some unit now follows a later one.
 fn read_before_updating(graph: &Graph, units: &mut [Unit]) -> bool {
-    let tables = |unit: &Unit| {
-        let node = &graph.nodes()[unit.node];
-        table_count(&node.op, node.args.len())
+    let tables = |(index, unit): (usize, &Unit)| {
+        overwritten(graph, &graph.nodes()[unit.node]).map(move |table| (index, table))
     };
-    let updates: Vec<usize> = (0..units.len()).filter(|&index| tables(&units[index]) > 0).collect();
-    if updates.is_empty() {
-        return false;
-    }
-    let mut readers = vec![Vec::new(); graph.value_count()];
+    let updates: Vec<(usize, Value)> = units.iter().enumerate().flat_map(tables).collect();
+    let mut readers: FxHashMap<Value, Vec<usize>> =
+        updates.iter().map(|&(_, table)| (table, Vec::new())).collect();
+    let is_update: FxHashSet<(usize, Value)> = updates.iter().copied().collect();
     for (index, unit) in units.iter().enumerate() {
-        unit.reads[tables(unit)..].iter().for_each(|read| readers[read.value.index()].push(index));
+        for read in unit.reads.iter().filter(|read| !is_update.contains(&(index, read.value))) {
+            readers.entry(read.value).and_modify(|readers| readers.push(index));
+        }
     }
-    let mut earliest_moved = usize::MAX;
-    for update in updates {
-        for position in 0..tables(&units[update]) {
-            let table = units[update].reads[position].value;
-            for reader in std::mem::take(&mut readers[table.index()]) {
-                // Below `floor`, every unit still follows earlier ones only.
-                let floor = update.min(earliest_moved);
-                if graph.splat(table).is_none() && !may_follow(units, reader, update, floor) {
-                    units[update].follows.push((reader, false));
-                    earliest_moved = if reader > update { floor } else { earliest_moved };
-                }
+    // A unit below `floor` cannot lead to the update in hand, since no chain of edges to later
+    // units spans the gap. `reach` is the last unit that such an edge leads to.
+    let (mut floor, mut reach) = (0, None);
+    for (update, table) in updates {
+        if reach < Some(update) {
+            floor = update;
+        }
+        for reader in readers.remove(&table).unwrap_or_default() {
+            if !may_follow(units, reader, update, floor) {
+                units[update].follows.push((reader, false));
+                reach = reach.max((reader > update).then_some(reader));
             }
         }
     }
-    earliest_moved != usize::MAX
+    reach.is_some()
 }
 
 /// Whether `unit` is or follows `earlier`, or finding out would take too long.

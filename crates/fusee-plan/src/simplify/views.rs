@@ -3,6 +3,8 @@
 //! A simplified broadcast has no operand dimension of extent 1, and either repeats its operand or
 //! makes a constant: a tensor of equal constants is always one broadcast of a scalar.
 
+use std::iter::successors;
+
 use fusee_graph::{
     Builder, Dims, Literal, Op, Padding, Range, Type, Value, Values, inverse, pick, strides,
 };
@@ -11,6 +13,8 @@ use super::emit;
 
 /// Slices of constants fold if they have at most this many elements.
 const MAX_FOLDED: usize = 64;
+/// A slice is traced through this many slices and concatenations, which keeps long chains linear.
+const MAX_DEPTH: usize = 32;
 
 pub(super) fn broadcast(b: &mut Builder, x: Value, shape: &[usize], dims: &[usize]) -> Value {
     emit(b, Op::Broadcast { shape: shape.into(), dims: dims.into() }, &[x])
@@ -131,37 +135,19 @@ fn of_transpose(b: &mut Builder, x: Value, permutation: &[usize]) -> Option<Valu
 fn of_slice(b: &mut Builder, x: Value, ranges: &[Range]) -> Option<Value> {
     let shape: Dims =
         ranges.iter().map(|range| (range.limit - range.start).div_ceil(range.stride)).collect();
-    if shape == b.ty(x).shape {
-        return Some(x);
+    if shape.contains(&0) {
+        return None;
     }
-    let node = b.node(x);
-    match &node.op {
-        _ if shape.contains(&0) => None,
-        Op::Slice(inner) => {
-            let composed = inner.iter().zip(ranges).map(|(inner, outer)| Range {
-                start: inner.start + outer.start * inner.stride,
-                limit: inner.start + (outer.limit - 1) * inner.stride + 1,
-                stride: inner.stride.saturating_mul(outer.stride),
-            });
-            let source = node.args[0];
-            Some(emit(b, Op::Slice(composed.collect()), &[source]))
-        }
+    let deeper = |(x, ranges): &(Value, Vec<Range>)| {
+        slice_beneath(b, *x, ranges).filter(|_| shape != b.ty(*x).shape)
+    };
+    let (source, ranges) = successors(Some((x, ranges.to_vec())), deeper).take(MAX_DEPTH).last()?;
+    match &b.node(source).op {
+        _ if shape == b.ty(source).shape => Some(source),
         Op::Broadcast { .. } => {
-            let (source, dims) = broadcast_source(b, x)?;
+            let (source, dims) = broadcast_source(b, source)?;
             let part = emit(b, Op::Slice(dims.iter().map(|&dim| ranges[dim]).collect()), &[source]);
             Some(broadcast(b, part, &shape, &dims))
-        }
-        &Op::Concat(dim) => {
-            let (mut ranges, mut before) = (ranges.to_vec(), 0);
-            let &part = node.args.iter().find(|&&part| {
-                let inside = ranges[dim].start < before + b.ty(part).shape[dim];
-                before += if inside { 0 } else { b.ty(part).shape[dim] };
-                inside
-            })?;
-            ranges[dim].start -= before;
-            ranges[dim].limit -= before;
-            (ranges[dim].limit <= b.ty(part).shape[dim])
-                .then(|| emit(b, Op::Slice(ranges), &[part]))
         }
         Op::Constant(literal) if shape.iter().product::<usize>() <= MAX_FOLDED => {
             let (from, to) = (strides(&literal.ty().shape), strides(&shape));
@@ -172,6 +158,34 @@ fn of_slice(b: &mut Builder, x: Value, ranges: &[Range]) -> Option<Value> {
                 literal.get((0..shape.len()).map(|dim| along(dim) * from[dim]).sum())
             });
             Some(b.constant(part))
+        }
+        _ => (source != x).then(|| b.add(Op::Slice(ranges), &[source])),
+    }
+}
+
+/// The operand of the slice or concatenation `x` that holds all of `ranges`, and where it does.
+fn slice_beneath(b: &Builder, x: Value, ranges: &[Range]) -> Option<(Value, Vec<Range>)> {
+    let node = b.node(x);
+    match node.op {
+        Op::Slice(ref inner) => {
+            let composed = inner.iter().zip(ranges).map(|(inner, outer)| Range {
+                start: inner.start + outer.start * inner.stride,
+                limit: inner.start + (outer.limit - 1) * inner.stride + 1,
+                stride: inner.stride.saturating_mul(outer.stride),
+            });
+            Some((node.args[0], composed.collect()))
+        }
+        Op::Concat(dim) => {
+            let mut ranges = ranges.to_vec();
+            for &part in &node.args {
+                let (range, extent) = (&mut ranges[dim], b.ty(part).shape[dim]);
+                if range.start < extent {
+                    return (range.limit <= extent).then_some((part, ranges));
+                }
+                range.start -= extent;
+                range.limit -= extent;
+            }
+            None
         }
         _ => None,
     }

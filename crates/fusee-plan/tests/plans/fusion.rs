@@ -47,6 +47,29 @@ fn siblings_read_their_operand_once() {
 }
 
 #[test]
+fn equal_parts_of_a_concatenation_each_count_towards_a_kernel() {
+    const LENGTH: usize = 1 << 21;
+    let plan = plan(graph(&[f32s(&[LENGTH])], |b, args| {
+        let rotate = |x, _| {
+            let twice = b.concat(&[x, x], 0);
+            b.slice_dim(twice, 0, 1, LENGTH + 1)
+        };
+        [(0..18).fold(args[0], rotate)]
+    }));
+    // One kernel would trace 2^18 paths.
+    assert!(plan.steps.len() >= 4, "{}", outline(&plan.steps));
+}
+
+#[test]
+fn a_slice_of_a_long_chain_of_concatenations_needs_little_stack() {
+    let chain = graph(&[f32s(&[1]), f32s(&[1])], |b, args| {
+        let all = (0..5000).fold(args[0], |all, _| b.concat(&[all, args[1]], 0));
+        [b.slice_dim(all, 0, 0, 1)]
+    });
+    assert_eq!(plan(chain).results[0].ty, f32s(&[1]));
+}
+
+#[test]
 fn views_are_never_stored() {
     let plan = plan(graph(&[f32s(&[30, 40]), f32s(&[600])], |b, args| {
         let turned = b.transpose(args[0], &[1, 0]);

@@ -1,6 +1,6 @@
 //! What is updated in place, and how little memory a plan needs.
 
-use fusee_graph::{Binary, DType, Donation, Op, Program, Type, Unary};
+use fusee_graph::{Binary, Builder, DType, Donation, Op, Program, Type, Unary, Value};
 use smallvec::smallvec;
 
 use crate::{counted, f32s, graph, outline, plan, plan_program};
@@ -32,6 +32,20 @@ fn a_later_read_of_the_old_table_moves_before_the_update() {
 }
 
 #[test]
+fn reads_move_before_updates_to_the_end_of_a_long_chain() {
+    let chain = graph(&[f32s(&[1000]), f32s(&[10]), Type::scalar(DType::I32)], |b, args| {
+        let step = |[table, part]: [Value; 2], _| {
+            let updated = b.add(Op::DynamicUpdateSlice, &[table, part, args[2]]);
+            let old = b.slice_dim(table, 0, 0, 10);
+            [updated, b.binary(Binary::Add, part, old)]
+        };
+        (0..2500).fold([args[0], args[1]], step)
+    });
+    let plan = plan_program(&donating_first(Program::new("chain", chain)));
+    assert!(!outline(&plan.steps).contains("copy4000"));
+}
+
+#[test]
 fn a_loop_moves_part_of_its_state_without_copying_the_rest() {
     let plan = plan(graph(&[f32s(&[1000])], |b, args| {
         [counted(b, 100, args, |b, step, state| {
@@ -43,6 +57,33 @@ fn a_loop_moves_part_of_its_state_without_copying_the_rest() {
     let outline = outline(&plan.steps);
     let body = &outline[outline.find("100x[").unwrap()..];
     assert!(!body.contains("copy4000"), "{outline}");
+}
+
+#[test]
+fn a_loop_swaps_two_elements_without_copying_the_rest() {
+    let plan = plan(graph(&[f32s(&[1000])], |b, args| {
+        [counted(b, 100, args, |b, step, state| {
+            let other = b.binary_int(Binary::Mul, step, 7);
+            let [x, y] =
+                [step, other].map(|at| b.add(Op::DynamicSlice(smallvec![1]), &[state[0], at]));
+            let half = b.add(Op::DynamicUpdateSlice, &[state[0], y, step]);
+            smallvec![b.add(Op::DynamicUpdateSlice, &[half, x, other])]
+        })[0]]
+    }));
+    let outline = outline(&plan.steps);
+    assert!(!outline[outline.find("100x[").unwrap()..].contains("copy4000"), "{outline}");
+}
+
+#[test]
+fn an_element_is_read_before_a_loop_overwrites_it() {
+    let saving = graph(&[f32s(&[1000]), Type::scalar(DType::I32)], |b, args| {
+        let saved = b.add(Op::DynamicSlice(smallvec![1]), args);
+        let negate = |b: &mut Builder, _, state: &[Value]| smallvec![b.unary(Unary::Neg, state[0])];
+        let negated = counted(b, 101, &args[..1], negate)[0];
+        [b.add(Op::DynamicUpdateSlice, &[negated, saved, args[1]])]
+    });
+    let outline = outline(&plan_program(&donating_first(Program::new("saving", saving))).steps);
+    assert!(!outline.contains("copy4000"), "{outline}");
 }
 
 #[test]
