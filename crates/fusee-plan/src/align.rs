@@ -47,8 +47,7 @@ pub(crate) fn align_dot(
     if length < 2 * unit {
         return None;
     }
-    let (zero, more) =
-        (b.scalar(Scalar::zero(dtype)?), length.next_multiple_of(unit) - length);
+    let (zero, more) = (b.scalar(Scalar::zero(dtype)?), length.next_multiple_of(unit) - length);
     let operands = [0, 1].map(|side| {
         padded[side].map_or(args[side], |dim| b.pad_dim(args[side], zero, dim, 0, more as i64))
     });
