@@ -129,11 +129,11 @@ def test_devices_that_skip_a_collective_give_an_error():
 def test_a_program_with_no_results_calls_back_on_each_device():
     seen = []
 
-    def body():
-        jax.debug.callback(lambda rank: seen.append(int(rank)), rank())
+    def body(x):
+        jax.debug.callback(lambda x: seen.append(int(x[0, 0])), x)
 
-    jax.jit(jax.shard_map(body, mesh=grid(), in_specs=(), out_specs=None))()
-    assert sorted(seen) == [0, 1, 2, 3]
+    on_each(body)(X)
+    assert sorted(seen) == [0, 8, 16, 24]
 
 
 def test_a_callback_may_run_a_sharded_program():

@@ -53,10 +53,11 @@ def test_options_for_xla_do_no_harm():
 
 def test_a_serialised_executable_runs_and_a_damaged_one_is_refused():
     compiled = jax.jit(sample).lower(X).compile()
-    restored = serialize_executable.deserialize_and_load(*serialize_executable.serialize(compiled))
+    device = jax.devices()[0]
+    parts = serialize_executable.serialize(compiled)
+    restored = serialize_executable.deserialize_and_load(*parts, execution_devices=[device])
     assert_array_equal(restored(X), X * 8 + 4)
 
-    device = jax.devices()[0]
     saved = device.client.serialize_executable(compiled.runtime_executable())
     with pytest.raises(jax.errors.JaxRuntimeError, match="damaged"):
         device.client.deserialize_executable(saved[:-1], [device])
