@@ -251,6 +251,13 @@ pub struct CustomCall {
     pub has_effects: bool,
 }
 
+impl CustomCall {
+    /// Whether each device calls it on its own tiles of the operands, however they lie.
+    pub fn takes_tiles(&self) -> bool {
+        self.target.starts_with("xla_ffi_partitioned_python_")
+    }
+}
+
 impl Op {
     /// The name in text forms.
     pub fn name(&self) -> &'static str {

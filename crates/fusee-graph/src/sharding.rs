@@ -62,6 +62,8 @@ pub struct Sharding {
     pub mesh: Arc<[usize]>,
     /// Axes that the compiler may not add to an open cut.
     pub replicated: Vec<Axis>,
+    /// Axes along which devices hold terms of their tile, which is their sum. The slowest is first.
+    pub unreduced: Vec<Axis>,
 }
 
 impl Sharding {
@@ -72,7 +74,7 @@ impl Sharding {
 
     /// Whether every device holds the whole tensor.
     pub fn is_whole(&self) -> bool {
-        self.cuts.iter().all(|cut| Axis::count(&cut.axes) == 1)
+        self.unreduced.is_empty() && self.cuts.iter().all(|cut| Axis::count(&cut.axes) == 1)
     }
 
     /// The number of tiles along each dimension.
@@ -80,9 +82,9 @@ impl Sharding {
         self.cuts.iter().map(|cut| Axis::count(&cut.axes)).collect()
     }
 
-    /// How many of `devices` hold each tile.
+    /// How many of `devices` hold each tile, or each term of one.
     pub fn copies(&self, devices: usize) -> usize {
-        devices / self.tile_counts().iter().product::<usize>()
+        devices / self.tile_counts().iter().product::<usize>() / Axis::count(&self.unreduced)
     }
 
     /// The position of the device in a slot.
@@ -91,11 +93,16 @@ impl Sharding {
     }
 
     /// The positions of `devices`: those that hold the first tile, then the second, and so on in
-    /// row-major order.
+    /// row-major order. Within a tile come its copies, and within each copy its terms.
     pub fn device_order(&self, devices: usize) -> Vec<usize> {
         let axes: Vec<Axis> = self.cuts.iter().flat_map(|cut| cut.axes.iter().copied()).collect();
         let mut slots: Vec<usize> = (0..devices).collect();
-        slots.sort_by_key(|&slot| Axis::place(&axes, slot));
+        let copy = |slot: usize| {
+            self.unreduced
+                .iter()
+                .fold(slot, |s, &axis| s - Axis::place(&[axis], slot) * axis.stride)
+        };
+        slots.sort_by_key(|&slot| (Axis::place(&axes, slot), copy(slot)));
         slots.into_iter().map(|slot| self.position(slot)).collect()
     }
 
@@ -114,8 +121,8 @@ impl Sharding {
     #[must_use]
     pub fn along(&self, axes: &[Axis]) -> Sharding {
         let mut kept = self.clone();
-        for cut in &mut kept.cuts {
-            cut.axes.retain(|axis| axes.iter().any(|other| axis.overlaps(*other)));
+        for list in kept.cuts.iter_mut().map(|cut| &mut cut.axes).chain([&mut kept.unreduced]) {
+            list.retain(|axis| axes.iter().any(|other| axis.overlaps(*other)));
         }
         kept
     }

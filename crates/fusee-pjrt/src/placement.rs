@@ -70,16 +70,21 @@ impl Placement {
 pub fn op_sharding(sharding: &Sharding, devices: usize) -> Message {
     const REPLICATED: u64 = 0;
     const TILED: u64 = 3;
+    const UNREDUCED: u64 = 6;
     if sharding.is_whole() {
         return Message::default().number(1, REPLICATED);
     }
     let copies = Some(sharding.copies(devices)).filter(|&copies| copies > 1);
-    let counts = sharding.tile_counts().into_iter().chain(copies);
-    Message::default()
+    let terms = sharding.unreduced.iter().map(|axis| axis.size).reduce(|a, b| a * b);
+    let counts = sharding.tile_counts().into_iter().chain(copies).chain(terms);
+    let tiled = Message::default()
         .number(1, TILED)
         .numbers(3, counts.map(|count| count as u64))
-        .numbers(4, sharding.device_order(devices).into_iter().map(|position| position as u64))
-        .number(6, copies.is_some().into())
+        .numbers(4, sharding.device_order(devices).into_iter().map(|position| position as u64));
+    match terms {
+        None => tiled.number(6, copies.is_some().into()),
+        Some(_) => tiled.numbers(8, copies.map(|_| REPLICATED).into_iter().chain([UNREDUCED])),
+    }
 }
 
 #[cfg(test)]

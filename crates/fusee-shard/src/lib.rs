@@ -15,6 +15,8 @@ use fusee_graph::{Donation, Program, Result, ensure};
 
 pub use fusee_graph::Sharding;
 
+use propagate::Choices;
+
 /// What every device runs, and how its parameters and results lie across them.
 pub struct Partitioned {
     /// From one device's tiles of the parameters to its tiles of the results.
@@ -29,8 +31,8 @@ pub struct Partitioned {
 pub fn partition(program: Program, devices: usize) -> Result<Partitioned> {
     let written = program.devices;
     ensure!(written == devices, "the program is for {written} devices, and is given {devices}");
-    let [parameters, results] = propagate::boundary(&program)?;
-    let graph = partition::local_graph(&program.graph, devices, &parameters, &results)?;
+    let Choices { parameters, results, operands } = propagate::choose(&program)?;
+    let graph = partition::local_graph(&program.graph, devices, &parameters, &results, operands)?;
 
     // Tensors of one size may have tiles of two.
     let mut donations = program.donations;

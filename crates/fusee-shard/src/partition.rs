@@ -1,15 +1,17 @@
 //! Builds the graph that each device runs, by the rule that is always right: gather the operands,
-//! compute the whole, and keep one's own tile. Only manual computations work on tiles.
+//! compute the whole, and keep one's own tile. Only manual computations, and calls that ask for
+//! them, work on tiles.
 
 use std::sync::Arc;
 
 use fusee_graph::{
-    Axis, Builder, DType, Direction, Exchange, Graph, Node, Op, Placement, Region, Result,
-    Sharding, Type, Value, Values,
+    Axis, Binary, Builder, DType, Direction, Elementwise, Exchange, Graph, Node, Op, Placement,
+    Region, Result, Scalar, Sharding, Type, Value, Values,
 };
 use rustc_hash::FxHashMap;
 
 use crate::axes::merged;
+use crate::propagate::Operands;
 
 /// `graph`, from one device's tiles of its parameters to that device's tiles of its results.
 pub(crate) fn local_graph(
@@ -17,8 +19,9 @@ pub(crate) fn local_graph(
     devices: usize,
     parameters: &[Sharding],
     results: &[Sharding],
+    operands: Operands,
 ) -> Result<Region> {
-    let mut partitioner = Partitioner { devices, ..Partitioner::default() };
+    let mut partitioner = Partitioner { devices, operands, ..Partitioner::default() };
     let b = &mut Builder::new();
     let mut tiles = Values::new();
     for (ty, sharding) in graph.types(graph.parameters()).iter().zip(parameters) {
@@ -33,6 +36,7 @@ pub(crate) fn local_graph(
 #[derive(Default)]
 struct Partitioner {
     devices: usize,
+    operands: Operands,
     /// For the graph being built: the tile that each gathered value came from. A value that is
     /// only cut again in the same way then needs no exchange.
     origins: FxHashMap<Value, (Sharding, Value)>,
@@ -50,7 +54,11 @@ impl Partitioner {
             self.placed.insert(Arc::as_ptr(region), found);
             found
         };
-        matches!(op, Op::Placement(_)) || op.regions().iter().any(&mut within)
+        match op {
+            Op::Placement(_) => true,
+            Op::CustomCall(call) => call.takes_tiles(),
+            _ => op.regions().iter().any(&mut within),
+        }
     }
 
     fn inline(&mut self, b: &mut Builder, graph: &Graph, args: &[Value]) -> Result<Values> {
@@ -72,6 +80,14 @@ impl Partitioner {
         }
         match &node.op {
             Op::Call(callee) => self.inline(b, callee, args),
+            Op::CustomCall(_) => {
+                let chosen = self.operands.get_mut(&(node as *const Node));
+                let tiles = match chosen.and_then(|uses| uses.pop_front()) {
+                    Some(shardings) => self.tile_each(b, args, &shardings)?,
+                    None => args.into(),
+                };
+                b.try_add(node.op.clone(), &tiles)
+            }
             Op::Placement(placement) => match &**placement {
                 Placement::Constraint(_) => Ok(args.into()),
                 Placement::Manual { axes, operands, results, body } => {
@@ -102,7 +118,7 @@ impl Partitioner {
         args: &[Value],
     ) -> Result<Values> {
         let idle = Builder::region(&b.types(args), |b, _| {
-            let zeros = |ty: &Type| b.full(&ty.shape, fusee_graph::Scalar::from_f64(ty.dtype, 0.0));
+            let zeros = |ty: &Type| b.full(&ty.shape, Scalar::from_f64(ty.dtype, 0.0));
             body.types(body.results()).iter().map(zeros).collect()
         });
         let rank = b.add(Op::Exchange(Exchange::Rank), &[]);
@@ -113,8 +129,7 @@ impl Partitioner {
         for result in &mut results {
             if b.dtype(*result) != DType::Token {
                 let stack = b.try_add(Op::Exchange(everyone.clone()), &[*result])?[0];
-                let given = b.slice_dim(stack, 0, device, device + 1);
-                *result = b.reshape(given, &b.shape(*result));
+                *result = member(b, stack, device);
             }
         }
         Ok(results)
@@ -128,48 +143,88 @@ impl Partitioner {
         xs.iter().zip(all).map(|(&whole, sharding)| self.tile(b, whole, sharding)).collect()
     }
 
+    /// `x` from each device that differs from this one along `axes` alone, stacked.
+    fn stack(
+        &self,
+        b: &mut Builder,
+        x: Value,
+        sharding: &Sharding,
+        axes: &[Axis],
+    ) -> Result<Value> {
+        let mut groups = Axis::groups(axes, self.devices);
+        groups.iter_mut().flatten().for_each(|slot| *slot = sharding.position(*slot));
+        Ok(b.try_add(Op::Exchange(Exchange::Gather { groups }), &[x])?[0])
+    }
+
+    /// This device's place along `axes`.
+    fn place(&self, b: &mut Builder, sharding: &Sharding, axes: &[Axis]) -> Value {
+        let mut table = vec![0; self.devices];
+        for slot in 0..self.devices {
+            table[sharding.position(slot)] = Axis::place(axes, slot);
+        }
+        b.by_rank(&table)
+    }
+
     /// The whole of the tensor of which this device has `tile`.
     fn gather(&mut self, b: &mut Builder, tile: Value, sharding: &Sharding) -> Result<Value> {
-        if sharding.is_whole() {
-            return Ok(tile);
+        let mut whole = tile;
+        if !sharding.unreduced.is_empty() {
+            let terms = self.stack(b, whole, sharding, &sharding.unreduced)?;
+            whole = member(b, terms, 0);
+            for place in 1..Axis::count(&sharding.unreduced) {
+                let args = [whole, member(b, terms, place)];
+                whole = b.try_add(Op::Elementwise(Elementwise::Binary(Binary::Add)), &args)?[0];
+            }
         }
         let axes: Vec<Axis> = sharding.cuts.iter().flat_map(|cut| cut.axes.clone()).collect();
-        let mut groups = Axis::groups(&axes, self.devices);
-        groups.iter_mut().flatten().for_each(|slot| *slot = sharding.position(*slot));
-        let stack = b.try_add(Op::Exchange(Exchange::Gather { groups }), &[tile])?[0];
-
-        let (counts, extents) = (sharding.tile_counts(), b.shape(tile));
-        let grid =
-            b.try_add(Op::Reshape(counts.iter().chain(&extents).copied().collect()), &[stack]);
-        let order: Vec<usize> = (0..counts.len()).flat_map(|d| [d, counts.len() + d]).collect();
-        let interleaved = b.transpose(grid?[0], &order);
-        let shape: Vec<usize> = counts.iter().zip(&extents).map(|(n, extent)| n * extent).collect();
-        let whole = b.reshape(interleaved, &shape);
-        self.origins.insert(whole, (sharding.clone(), tile));
+        if !axes.is_empty() {
+            let stack = self.stack(b, whole, sharding, &axes)?;
+            let (counts, extents) = (sharding.tile_counts(), b.shape(tile));
+            let grid = Op::Reshape(counts.iter().chain(&extents).copied().collect());
+            let grid = b.try_add(grid, &[stack])?[0];
+            let order: Vec<usize> = (0..counts.len()).flat_map(|d| [d, counts.len() + d]).collect();
+            let interleaved = b.transpose(grid, &order);
+            let shape: Vec<usize> = counts.iter().zip(&extents).map(|(n, size)| n * size).collect();
+            whole = b.reshape(interleaved, &shape);
+        }
+        if whole != tile {
+            self.origins.insert(whole, (sharding.clone(), tile));
+        }
         Ok(whole)
     }
 
-    /// This device's tile of `whole`.
+    /// This device's tile of `whole`. Of the terms of a sum, the first is all of it.
     fn tile(&self, b: &mut Builder, whole: Value, sharding: &Sharding) -> Result<Value> {
         if sharding.is_whole() {
             return Ok(whole);
         }
-        let cuts = |s: &Sharding| s.cuts.iter().map(|c| merged(c.axes.clone())).collect::<Vec<_>>();
+        let axes = |s: &Sharding| {
+            let lists = s.cuts.iter().map(|cut| &cut.axes).chain([&s.unreduced]);
+            lists.map(|list| merged(list.clone())).collect::<Vec<_>>()
+        };
         if let Some((origin, tile)) = self.origins.get(&whole)
             && origin.mesh == sharding.mesh
-            && cuts(origin) == cuts(sharding)
+            && axes(origin) == axes(sharding)
         {
             return Ok(*tile);
         }
         let shape = sharding.tile_shape(&b.shape(whole)).map_err(|error| error.at(&b.location))?;
-        let mut places = Vec::new();
-        for (dim, cut) in sharding.cuts.iter().enumerate().filter(|(_, cut)| !cut.axes.is_empty()) {
-            let mut table = vec![0; self.devices];
-            for slot in 0..self.devices {
-                table[sharding.position(slot)] = Axis::place(&cut.axes, slot);
-            }
-            places.push((dim, b.by_rank(&table)));
+        let cuts = sharding.cuts.iter().enumerate().filter(|(_, cut)| !cut.axes.is_empty());
+        let places: Vec<_> = cuts.map(|(d, cut)| (d, self.place(b, sharding, &cut.axes))).collect();
+        let tile = b.tile(whole, &shape, &places);
+        if sharding.unreduced.is_empty() {
+            return Ok(tile);
         }
-        Ok(b.tile(whole, &shape, &places))
+        let term = self.place(b, sharding, &sharding.unreduced);
+        let first = b.compare_int(Direction::Eq, term, 0);
+        // Only a negative zero leaves every sum as it is.
+        let (first, nothing) = (b.broadcast(first, &shape, &[]), b.float_like(tile, -0.0));
+        Ok(b.select(first, tile, nothing))
     }
+}
+
+/// What the member at `place` gave to `stack`.
+fn member(b: &mut Builder, stack: Value, place: usize) -> Value {
+    let given = b.slice_dim(stack, 0, place, place + 1);
+    b.reshape(given, &b.shape(stack)[1..])
 }

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use fusee_graph::{Axis, Cut, Dims, Error, Graph, Node, Op, Placement, Program, Result, Sharding};
+use rustc_hash::FxHashMap;
 
 use crate::axes::{after, common, free, merged, split};
 use crate::rules::Rule;
@@ -13,8 +14,17 @@ use crate::rules::Rule;
 /// The most operations that a program may have, with its calls written out.
 const MAX_OPERATIONS: usize = 1 << 22;
 
-/// The shardings of the parameters and of the results, with no cut left open.
-pub(crate) fn boundary(program: &Program) -> Result<[Vec<Sharding>; 2]> {
+/// For each node that works on tiles, its operands' shardings at each use of its graph, in order.
+pub(crate) type Operands = FxHashMap<*const Node, VecDeque<Vec<Sharding>>>;
+
+/// The shardings that partitioning needs, with no cut left open.
+pub(crate) struct Choices {
+    pub parameters: Vec<Sharding>,
+    pub results: Vec<Sharding>,
+    pub operands: Operands,
+}
+
+pub(crate) fn choose(program: &Program) -> Result<Choices> {
     let graph = &program.graph;
     let mut network = Network::default();
     let ends = [
@@ -27,14 +37,17 @@ pub(crate) fn boundary(program: &Program) -> Result<[Vec<Sharding>; 2]> {
         };
         values.iter().zip(shardings).map(tensor).collect::<Vec<_>>()
     });
-    if network.tensors.iter().flat_map(|tensor| &tensor.sharding.cuts).any(|cut| cut.open) {
-        let returned = network.graph(graph, &parameters)?;
-        network.equate(&returned, &results);
-        network.settle(|link| link.direct);
-        network.settle(|_| true);
+    let returned = network.graph(graph, &parameters)?;
+    network.equate(&returned, &results);
+    network.settle(|link| link.direct);
+    network.settle(|_| true);
+
+    let closed = |ids: &[usize]| ids.iter().map(|&id| network.tensors[id].closed()).collect();
+    let mut operands = Operands::default();
+    for (node, ids) in &network.on_tiles {
+        operands.entry(*node).or_default().push_back(closed(ids));
     }
-    Ok([parameters, results]
-        .map(|ids| ids.iter().map(|&id| network.tensors[id].closed()).collect()))
+    Ok(Choices { parameters: closed(&parameters), results: closed(&results), operands })
 }
 
 struct Tensor {
@@ -54,7 +67,7 @@ impl Tensor {
             Cut { axes, open: false }
         };
         let cuts = self.sharding.cuts.iter().zip(&self.shape).map(close).collect();
-        Sharding { cuts, mesh: self.sharding.mesh.clone(), replicated: Vec::new() }
+        Sharding { cuts, replicated: Vec::new(), ..self.sharding.clone() }
     }
 
     /// Lengthens the cut of `dim` towards `wanted`, if it may. Says whether it did.
@@ -83,6 +96,8 @@ struct Link {
 struct Network {
     tensors: Vec<Tensor>,
     links: Vec<Link>,
+    /// Each node met that works on tiles, with its operands.
+    on_tiles: Vec<(*const Node, Vec<usize>)>,
     operations: usize,
 }
 
@@ -92,6 +107,7 @@ impl Network {
         let unknown = || Sharding { cuts: vec![open; shape.len()], ..Sharding::default() };
         let mut sharding = given.cloned().unwrap_or_else(unknown);
         sharding.cuts.iter_mut().for_each(|cut| cut.axes = merged(cut.axes.drain(..)));
+        sharding.replicated.extend(&sharding.unreduced);
         let links = Vec::new();
         self.tensors.push(Tensor { shape: shape.into(), sharding, constant: false, links });
         self.tensors.len() - 1
@@ -149,6 +165,9 @@ impl Network {
                     let given = self.graph(branch, &operands[1..])?;
                     self.equate(&given, &results);
                 }
+            }
+            Op::CustomCall(call) if call.takes_tiles() => {
+                self.on_tiles.push((node, operands.into()))
             }
             Op::Placement(placement) => return self.placement(placement, operands, results),
             op => {

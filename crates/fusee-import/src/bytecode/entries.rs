@@ -121,7 +121,7 @@ fn record_fields(encoding: Encoding, code: u64) -> &'static [(&'static str, Fiel
     use Encoding::{Builtin, Shardy, Vhlo};
     use Field::*;
     const SHARDING: &[(&str, Field)] = &[("mesh", Attribute), ("cuts", Attributes),
-        ("replicated", Attributes), ("unreduced", Attributes)];
+        ("replicated", Attributes), ("unreduced", Attributes), ("reduction", Integer)];
     match (encoding, code) {
         (Builtin, 4) => &[("symbol", Attribute)],
         (Shardy, 1) => &[("name", String), ("size", Integer)],
@@ -130,7 +130,8 @@ fn record_fields(encoding: Encoding, code: u64) -> &'static [(&'static str, Fiel
         (Shardy, 4) => &[("name", String), ("sub_axis_info", Flagged)],
         (Shardy, 5) => &[("axes", Attributes), ("closed", Bool)],
         (Shardy, 6) => &SHARDING[..3],
-        (Shardy, 15 | 17) => SHARDING,
+        (Shardy, 15) => &SHARDING[..4],
+        (Shardy, 17) => SHARDING,
         (Vhlo, 22) => &[("name", Attribute), ("sub_axis_info", Announced)],
         (Vhlo, 23) => &[("mesh", Attribute), ("axes", Attribute)],
         (Vhlo, 24) => &[("name", Attribute), ("size", Integer)],

@@ -69,8 +69,9 @@ impl<'a> Parser<'a> {
         while self.input.eat(",") {
             let keyword = self.input.word()?;
             self.input.expect("=")?;
-            if !self.input.at("{") {
-                let _reduction = self.input.word()?;
+            if !self.input.at("{") && !self.input.eat_word("sum") {
+                let reduction = self.input.word()?;
+                fields.push(("reduction", self.add_string(reduction)));
             }
             fields.push((keyword, self.array(["{", "}"], Self::axis)?));
         }

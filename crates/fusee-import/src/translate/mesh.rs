@@ -1,5 +1,6 @@
 //! Reads the devices that a module is written for, its meshes and its shardings.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use fusee_graph::{Axis, Cut, Error, Result, Sharding, ensure};
@@ -125,8 +126,10 @@ impl<'m, 'a> Devices<'m, 'a> {
     pub fn sharding(&self, record: &'m Attribute<'a>, rank: usize) -> Result<Sharding> {
         let (module, mesh) = (self.module, self.mesh(record)?);
         let axes = |record, name| self.axes(&mesh, module.field(record, name));
-        if !axes(record, "unreduced")?.is_empty() {
-            return Err(Error::unsupported("shardings with unreduced axes"));
+        let mut unreduced = axes(record, "unreduced")?;
+        unreduced.sort_by_key(|axis| Reverse(axis.stride));
+        if !unreduced.is_empty() && module.field(record, "reduction").is_some() {
+            return Err(Error::unsupported("unreduced axes of a maximum or a minimum"));
         }
         if self.replicas > 1 {
             return Err(Error::unsupported("shardings in a program of several replicas"));
@@ -143,8 +146,14 @@ impl<'m, 'a> Devices<'m, 'a> {
         let cuts = module.elements(module.field(record, "cuts")).map(cut);
         let cuts = cuts.collect::<Result<Vec<_>>>()?;
         ensure!(cuts.len() == rank, "a sharding has {} dimensions of {rank}", cuts.len());
-        distinct(&cuts.iter().flat_map(|cut| cut.axes.clone()).collect::<Vec<_>>())?;
-        Ok(Sharding { cuts, replicated: axes(record, "replicated")?, mesh: mesh.devices })
+        let used = cuts.iter().flat_map(|cut| &cut.axes).chain(&unreduced);
+        distinct(&used.copied().collect::<Vec<_>>())?;
+        Ok(Sharding {
+            cuts,
+            replicated: axes(record, "replicated")?,
+            unreduced,
+            mesh: mesh.devices,
+        })
     }
 
     /// The sharding among the attributes of a parameter or a result, if there is one.

@@ -24,9 +24,6 @@ impl<'m, 'a> Translator<'m, 'a> {
                     self.constrain(&mut values, [sharding].into_iter())?;
                     return self.bind_each(operation.results, &values);
                 }
-                name if name.ends_with("unreduced") => {
-                    return Err(Error::unsupported("shardings with unreduced axes"));
-                }
                 _ => {}
             }
         }
@@ -41,6 +38,10 @@ impl<'m, 'a> Translator<'m, 'a> {
     pub(super) fn dispatch_placed(&mut self, step: &mut Step<'m, 'a>) -> Result<Values> {
         if step.attribute("mhlo.sharding").is_some_and(|s| s.as_str() != Some("{replicated}")) {
             return Err(older_shardings());
+        }
+        if step.attribute("call_target_name").and_then(Attribute::as_str) == Some("InspectSharding")
+        {
+            return Err(Error::unsupported("inspecting a sharding inside jit (InspectSharding)"));
         }
         let shardings: Vec<_> = self.module.elements(step.attribute("sdy.sharding")).collect();
         if let Some(first) = shardings.first()
@@ -78,7 +79,13 @@ impl<'m, 'a> Translator<'m, 'a> {
         let parameters = frame.builder.parameters_like(self.builder(), &step.args);
         let args = std::mem::replace(&mut step.args, parameters);
         let (builder, results) = self.within(frame, |this| this.dispatch(step))?;
-        let once = Placement::Once { device, body: builder.finish(&results) };
+        let body = builder.finish(&results);
+        // JAX names a device for these too, and does not mean it.
+        if body.nodes().iter().any(|n| matches!(&n.op, Op::CustomCall(call) if call.takes_tiles()))
+        {
+            return Ok(self.builder().inline(&body, &args));
+        }
+        let once = Placement::Once { device, body };
         self.builder().try_add(Op::Placement(Box::new(once)), &args)
     }
 

@@ -35,6 +35,38 @@ fn tiles_are_gathered_and_cut_again() {
 }
 
 #[test]
+fn the_terms_of_an_unreduced_tensor_sum_to_it() {
+    let (terms, rows) = (r#"@m, [{"y"}, {}], unreduced={"x"}"#, r#"@m, [{"y"}, {}]"#);
+    let tiles = [[1; 4], [2; 4], [10; 4], [20; 4]];
+    let given = tiles.each_ref().map(|tile| &tile[..]);
+    let moved = |from, to| partitioned(&identity(from, to)).unwrap();
+    assert_eq!(run(&moved(terms, terms), given), tiles);
+    assert_eq!(run(&moved(terms, rows), given), [[11; 4], [22; 4], [11; 4], [22; 4]]);
+    let spread = moved(rows, terms);
+    assert_eq!(run(&spread, [0, 1, 0, 1].map(|i| given[i])), [[1; 4], [2; 4], [0; 4], [0; 4]]);
+    assert_eq!(spread.results[0].device_order(4), [0, 2, 1, 3]);
+}
+
+#[test]
+fn a_partitioned_callback_takes_the_tiles_of_each_use() {
+    let text = r#"func.func @main(%x: tensor<4x4xi32> {sdy.sharding = #sdy.sharding<@m, [{"x"}, {}]>}) {
+      %y = stablehlo.transpose %x, dims = [1, 0] : (tensor<4x4xi32>) -> tensor<4x4xi32>
+      call @show(%x) : (tensor<4x4xi32>) -> ()
+      call @show(%y) : (tensor<4x4xi32>) -> ()
+      return
+    }
+    func.func @show(%x: tensor<4x4xi32>) {
+      stablehlo.custom_call @xla_ffi_partitioned_python_cpu_callback(%x) {has_side_effect = true,
+        sdy.sharding = #sdy.sharding_per_value<[<mesh<[], device_ids=[0]>, []>]>} : (tensor<4x4xi32>) -> ()
+      return
+    }"#;
+    let graph = partitioned(text).unwrap().program.graph;
+    let calls = graph.nodes().iter().filter(|node| node.op.has_effects());
+    let taken: Vec<_> = calls.map(|call| graph.ty(call.args[0]).to_string()).collect();
+    assert_eq!(taken, ["i32[2,4]", "i32[4,2]"]);
+}
+
+#[test]
 fn manual_computations_nest_within_a_loop() {
     let text = r#"func.func @main(%x: tensor<4xi32> {sdy.sharding = #sdy.sharding<@m, [{}]>})
         -> (tensor<4xi32> {sdy.sharding = #sdy.sharding<@m, [{}]>}) {
@@ -82,7 +114,7 @@ fn bad_shardings_are_refused() {
         (r#"@m, [{"x"}, {"x"}]"#, "an axis of a mesh is used twice"),
         (r#"@m, [{"z"}, {}]"#, "the mesh has no axis \"z\""),
         (r#"@m, [{"x"}]"#, "a sharding has 1 dimensions of 2"),
-        (r#"@m, [{}, {}], unreduced={"x"}"#, "does not support shardings with unreduced axes"),
+        (r#"@m, [{}, {}], unreduced=max{"x"}"#, "does not support unreduced axes of a maximum"),
         (r#"@line, [{"i":(2)4}, {}]"#, "\"i\" has no such part"),
         (r#"mesh<["x"=2]>, [{"x"}, {}]"#, "a mesh has 2 of the program's 4 devices"),
         ("@other, [{}, {}]", "the mesh @other is not defined"),
