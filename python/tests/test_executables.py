@@ -93,7 +93,8 @@ def test_a_profile_names_programs_and_kernels_with_their_lines(tmp_path):
     [path] = tmp_path.rglob("*.xplane.pb")
     profile = jax.profiler.ProfileData.from_file(str(path))
     [plane] = (plane for plane in profile.planes if plane.name.startswith("/device:"))
-    [program], kernels = (list(line.events) for line in plane.lines)
+    lines = {line.name: list(line.events) for line in plane.lines}
+    [program], kernels = lines["Programs"], lines["Kernels"]
     assert program.name == "jit_wave"
     assert program.duration_ns >= sum(kernel.duration_ns for kernel in kernels) > 0
     [sine] = (kernel for kernel in kernels if "sin" in kernel.name)

@@ -98,8 +98,13 @@ def measure(function: Function, dtype: Any, options: argparse.Namespace) -> list
             got = compiled(*jax.device_put(operands, jax.devices(platform)[0]))
             error = errors(np.asarray(got), want)
             row[:] = np.maximum(row, [error.max(where=normal, initial=0), error.max()])
-    cells = [[f"{e:.2f}" if e < 100 else "over 100" for e in row] for row in worst]
-    return [some if some == every else f"{some} ({every})" for some, every in cells]
+    return [cell(row) for row in worst]
+
+
+def cell(worst: Array) -> str:
+    """The worst error among normal numbers, and in brackets that among all, if it differs."""
+    some, every = (f"{error:.2f}" if error < 100 else "over 100" for error in worst)
+    return some if some == every else f"{some} ({every})"
 
 
 def main() -> None:

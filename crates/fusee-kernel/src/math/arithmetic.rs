@@ -65,10 +65,14 @@ pub fn sqrt(x: Value) -> Value {
     root.unless(x.eq(0.0) | x.eq(f64::INFINITY), x)
 }
 
-/// `1 / sqrt(x)`: within 1.5 ULPs, or 2 with estimates.
+/// `1 / sqrt(x)`: within 0.51 ULPs, or 2 with estimates.
 pub fn rsqrt(x: Value) -> Value {
     if !x.has_estimates() {
-        return x.like(1.0) / sqrt(x);
+        // One Newton step on `1 - x y^2`, taken exactly, removes the two roundings before it.
+        let y = x.like(1.0) / sqrt(x);
+        let root = x * y;
+        let shortfall = (-x.fma(y, -root)).fma(y, (-root).fma(y, 1.0));
+        return (y * 0.5).fma(shortfall, y).unless(shortfall.is_nan(), y);
     }
     let (scaled, undo) = lifted(x, 0.5);
     scaled.unary(Unary::RsqrtEstimate) * undo
