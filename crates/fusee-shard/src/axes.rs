@@ -1,6 +1,8 @@
 //! Arithmetic on lists of axes, the slowest first. Lists that number devices alike are equal once
 //! they are [`merged`].
 
+use std::collections::BTreeSet;
+
 use fusee_graph::Axis;
 
 pub(crate) fn gcd(a: usize, b: usize) -> usize {
@@ -33,6 +35,22 @@ pub(crate) fn split(axes: &[Axis], mut extent: usize) -> (Vec<Axis>, Vec<Axis>) 
         extent /= size;
     }
     (axes.to_vec(), Vec::new())
+}
+
+/// The longest start of `axes` that is made of whole named axes, given the strides at which those
+/// begin and end.
+pub(crate) fn named(axes: &[Axis], ends: &BTreeSet<usize>) -> Vec<Axis> {
+    let mut kept = Vec::new();
+    for axis in axes {
+        let top = axis.stride * axis.size;
+        let within = |&&end: &&usize| end.is_multiple_of(axis.stride) && top.is_multiple_of(end);
+        let stride = ends.iter().find(within).filter(|_| ends.contains(&top));
+        kept.extend(stride.map(|&stride| Axis { stride, size: top / stride }));
+        if stride != Some(&axis.stride) {
+            break;
+        }
+    }
+    merged(kept)
 }
 
 /// What `longer` has after `start`, if it starts so.

@@ -3,12 +3,12 @@
 //! Each use of a function is followed apart. A cut only ever gains axes, so this ends.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use fusee_graph::{Axis, Cut, Dims, Error, Graph, Node, Op, Placement, Program, Result, Sharding};
 use rustc_hash::FxHashMap;
 
-use crate::axes::{after, common, free, merged, split};
+use crate::axes::{after, common, free, merged, named, split};
 use crate::rules::Rule;
 
 /// The most operations that a program may have, with its calls written out.
@@ -42,7 +42,8 @@ pub(crate) fn choose(program: &Program) -> Result<Choices> {
     network.settle(|link| link.direct);
     network.settle(|_| true);
 
-    let closed = |ids: &[usize]| ids.iter().map(|&id| network.tensors[id].closed()).collect();
+    let closed =
+        |ids: &[usize]| ids.iter().map(|&id| network.tensors[id].closed(&network.ends)).collect();
     let mut operands = Operands::default();
     for (node, ids) in &network.on_tiles {
         operands.entry(*node).or_default().push_back(closed(ids));
@@ -61,9 +62,11 @@ struct Tensor {
 
 impl Tensor {
     /// Its final sharding. Tiles are equal, so an open cut keeps only the axes that divide it.
-    fn closed(&self) -> Sharding {
+    /// JAX cannot name a part of an axis, so it keeps only whole ones.
+    fn closed(&self, ends: &BTreeSet<usize>) -> Sharding {
         let close = |(cut, &extent): (&Cut, &usize)| {
-            let axes = if cut.open { split(&cut.axes, extent).0 } else { cut.axes.clone() };
+            let axes =
+                if cut.open { named(&split(&cut.axes, extent).0, ends) } else { cut.axes.clone() };
             Cut { axes, open: false }
         };
         let cuts = self.sharding.cuts.iter().zip(&self.shape).map(close).collect();
@@ -98,6 +101,8 @@ struct Network {
     links: Vec<Link>,
     /// Each node met that works on tiles, with its operands.
     on_tiles: Vec<(*const Node, Vec<usize>)>,
+    /// The strides at which the axes that the program names begin and end.
+    ends: BTreeSet<usize>,
     operations: usize,
 }
 
@@ -106,6 +111,8 @@ impl Network {
         let open = Cut { axes: Vec::new(), open: true };
         let unknown = || Sharding { cuts: vec![open; shape.len()], ..Sharding::default() };
         let mut sharding = given.cloned().unwrap_or_else(unknown);
+        let axes = sharding.cuts.iter().flat_map(|cut| &cut.axes);
+        self.ends.extend(axes.flat_map(|axis| [axis.stride, axis.stride * axis.size]));
         sharding.cuts.iter_mut().for_each(|cut| cut.axes = merged(cut.axes.drain(..)));
         sharding.replicated.extend(&sharding.unreduced);
         let links = Vec::new();

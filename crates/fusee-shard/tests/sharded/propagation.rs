@@ -74,6 +74,22 @@ fn only_open_cuts_gain_axes() {
 }
 
 #[test]
+fn a_result_gets_no_part_of_an_axis() {
+    let counts = |axes: &str| {
+        let text = format!(
+            "func.func @main(%a: tensor<8xf32> {{sdy.sharding = #sdy.sharding<{axes}>}})
+                -> tensor<2x4xf32> {{
+              %r = stablehlo.reshape %a : (tensor<8xf32>) -> tensor<2x4xf32>
+              return %r : tensor<2x4xf32>
+            }}"
+        );
+        partitioned(&text).unwrap().results[0].tile_counts().to_vec()
+    };
+    assert_eq!(counts(r#"@line, [{"i"}]"#), [1, 1]);
+    assert_eq!(counts(r#"@m, [{"x", "y"}]"#), [2, 2]);
+}
+
+#[test]
 fn a_shared_constant_ties_nothing() {
     let body = "%c = stablehlo.broadcast_in_dim %zero, dims = [] : (tensor<f32>) -> $S
         %s = stablehlo.add %a, %c : $S
