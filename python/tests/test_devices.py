@@ -145,6 +145,12 @@ def test_a_callback_may_run_a_sharded_program():
     np.testing.assert_array_equal(on_each(body)(X), 8 * TOTALS)
 
 
+def test_a_callback_does_not_see_the_callers_mesh():
+    with jax.set_mesh(grid()):
+        result = on_each(lambda x: io_callback(lambda x: x + 1, x, x))(X)
+    np.testing.assert_array_equal(result, X + 1)
+
+
 def test_a_loop_goes_on_while_any_device_is_wanted_and_then_stops():
     def loop(trips):
         def step(state):

@@ -218,15 +218,16 @@ struct Job {
 /// The contents of the results, and the event of their being done.
 type Started = (Vec<Arc<Contents>>, Event);
 
-/// Runs the first job on this thread and each other on a new one. The devices' queues stay free, so
-/// a callback may run programs on any of them, and these jobs need no place in the launch order.
+/// Runs a lone job on this thread, and each of several on a new one, where no callback sees the
+/// caller's thread-local state, such as JAX's mesh. The devices' queues stay free, so a callback may
+/// run programs on any of them, and these jobs need no place in the launch order.
 fn run_side_by_side(jobs: Vec<Job>, calls: &[Call]) -> Vec<Result<Started>> {
     std::thread::scope(|scope| {
         let mut runs = jobs
             .into_iter()
             .zip(calls)
             .map(|(job, &Call { context, .. })| move || catch_panic(|| job.run_here(context)));
-        let first = runs.next();
+        let lone = if runs.len() == 1 { runs.next() } else { None };
         let builder = || std::thread::Builder::new().name("fusee-device".into());
         let spawn = |run| builder().stack_size(STACK_BYTES).spawn_scoped(scope, run);
         let others: Vec<_> = runs.map(spawn).collect();
@@ -234,7 +235,7 @@ fn run_side_by_side(jobs: Vec<Job>, calls: &[Call]) -> Vec<Result<Started>> {
             Ok(thread) => thread.join().expect("panics are caught"),
             Err(error) => Err(Error::internal(format!("cannot start a thread: {error}"))),
         });
-        first.map(|run| run()).into_iter().chain(others).collect()
+        lone.map(|run| run()).into_iter().chain(others).collect()
     })
 }
 
