@@ -4,8 +4,23 @@ use std::fmt;
 use std::sync::Arc;
 
 /// The line of the user's program that an operation came from, when it is known.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Location(Option<Arc<str>>);
+
+impl Clone for Location {
+    #[inline]
+    fn clone(&self) -> Location {
+        Location(self.0.clone())
+    }
+
+    // Neighbouring nodes mostly share a line, and counting references is atomic.
+    #[inline]
+    fn clone_from(&mut self, other: &Location) {
+        if self.as_str().map(str::as_ptr) != other.as_str().map(str::as_ptr) {
+            *self = other.clone();
+        }
+    }
+}
 
 impl Location {
     /// A line of a file.
@@ -14,6 +29,7 @@ impl Location {
     }
 
     /// `file:line`, when known.
+    #[inline]
     pub fn as_str(&self) -> Option<&str> {
         self.0.as_deref()
     }

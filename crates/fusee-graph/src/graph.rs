@@ -12,6 +12,7 @@ pub struct Value(pub(crate) u32);
 
 impl Value {
     /// The position in tables that have an entry for each value.
+    #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -34,11 +35,13 @@ pub struct Node {
 
 impl Node {
     /// The values that the node gives.
+    #[inline]
     pub fn results(&self) -> impl ExactSizeIterator<Item = Value> + Clone + use<> {
         self.results.clone().map(Value)
     }
 
     /// The value at this position among the results.
+    #[inline]
     pub fn result(&self, position: usize) -> Value {
         debug_assert!(position < self.results.len());
         Value(self.results.start + position as u32)
@@ -66,6 +69,7 @@ pub struct Graph {
 
 impl Graph {
     /// The nodes, in an order in which they can run.
+    #[inline]
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
@@ -81,11 +85,13 @@ impl Graph {
     }
 
     /// The results, in order.
+    #[inline]
     pub fn results(&self) -> &[Value] {
         &self.results
     }
 
     /// The type of a value.
+    #[inline]
     pub fn ty(&self, value: Value) -> &Type {
         &self.values[value.index()].0
     }
@@ -96,16 +102,19 @@ impl Graph {
     }
 
     /// The position in [`Graph::nodes`] of the node that gives a value.
+    #[inline]
     pub fn node_index(&self, value: Value) -> usize {
         self.values[value.index()].1 as usize
     }
 
     /// The node that gives a value.
+    #[inline]
     pub fn node(&self, value: Value) -> &Node {
         &self.nodes[self.node_index(value)]
     }
 
     /// The constant that every element of `value` is, if it is a scalar or a broadcast one.
+    #[inline]
     pub fn splat(&self, mut value: Value) -> Option<Scalar> {
         loop {
             let node = self.node(value);
@@ -118,6 +127,7 @@ impl Graph {
     }
 
     /// Whether running the graph does more than give its results.
+    #[inline]
     pub fn has_effects(&self) -> bool {
         self.has_effects
     }

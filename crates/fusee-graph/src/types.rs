@@ -10,7 +10,7 @@ use crate::DType;
 pub type Dims = SmallVec<[usize; 4]>;
 
 /// The type of a dense, row-major tensor.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Type {
     /// The type of each element.
     pub dtype: DType,
@@ -18,8 +18,17 @@ pub struct Type {
     pub shape: Dims,
 }
 
+// A derived clone would copy the extents one at a time, and every node clones a type.
+impl Clone for Type {
+    #[inline]
+    fn clone(&self) -> Type {
+        Type::new(self.dtype, &self.shape)
+    }
+}
+
 impl Type {
     /// A tensor type.
+    #[inline]
     pub fn new(dtype: DType, shape: &[usize]) -> Type {
         Type { dtype, shape: Dims::from_slice(shape) }
     }
@@ -35,16 +44,19 @@ impl Type {
     }
 
     /// The number of dimensions.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
     /// The number of elements.
+    #[inline]
     pub fn count(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// Bytes of storage.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.count() * self.dtype.size()
     }

@@ -14,11 +14,19 @@ use smallvec::SmallVec;
 pub(crate) struct Atom(u32);
 
 /// `constant + sum(coefficient * atom)`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Index {
     /// By increasing atom, with no coefficient of zero.
     pub terms: SmallVec<[(Atom, i64); 4]>,
     pub constant: i64,
+}
+
+// A derived clone would copy the terms one at a time.
+impl Clone for Index {
+    #[inline]
+    fn clone(&self) -> Index {
+        Index { terms: SmallVec::from_slice(&self.terms), constant: self.constant }
+    }
 }
 
 impl From<i64> for Index {

@@ -53,6 +53,8 @@ pub(crate) fn copy(
     }
 
     let outer = b.location.clone();
+    b.reserve(order.len());
+    mapped.reserve(order.len());
     for node in order.into_iter().map(|index| &graph.nodes()[index]) {
         let args: Values = node.args.iter().map(|arg| mapped[arg]).collect();
         b.location.clone_from(&node.location);

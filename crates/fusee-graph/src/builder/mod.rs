@@ -3,7 +3,7 @@
 mod shorthand;
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
@@ -28,6 +28,7 @@ pub struct Builder {
 impl Deref for Builder {
     type Target = Graph;
 
+    #[inline]
     fn deref(&self) -> &Graph {
         &self.graph
     }
@@ -37,6 +38,13 @@ impl Builder {
     /// An empty graph.
     pub fn new() -> Builder {
         Builder::default()
+    }
+
+    /// Makes room for this many more nodes.
+    pub fn reserve(&mut self, nodes: usize) {
+        self.graph.nodes.reserve(nodes);
+        self.graph.values.reserve(nodes);
+        self.known.reserve(nodes);
     }
 
     /// Adds the next parameter.
@@ -53,6 +61,7 @@ impl Builder {
 
     /// Adds a parameter for each of these values of another graph.
     pub fn parameters_like(&mut self, graph: &Graph, values: &[Value]) -> Values {
+        self.reserve(values.len());
         values.iter().map(|&value| self.parameter(graph.ty(value).clone())).collect()
     }
 
@@ -64,7 +73,7 @@ impl Builder {
         if let Some(&index) = hash.and_then(|hash| self.known.get(&hash)) {
             let node = &self.graph.nodes[index as usize];
             if node.op == op && node.args[..] == *args {
-                return Ok(node.results().collect());
+                return Ok(values(&node.results));
             }
         }
         let arg_types: SmallVec<[&Type; 4]> = args.iter().map(|&arg| self.ty(arg)).collect();
@@ -73,13 +82,18 @@ impl Builder {
 
         let graph = &mut self.graph;
         let (index, first) = (graph.nodes.len() as u32, graph.values.len() as u32);
-        self.known.extend(hash.map(|hash| (hash, index)));
+        if let Some(hash) = hash {
+            self.known.insert(hash, index);
+        }
         graph.has_effects |= has_effects;
-        graph.values.extend(types.into_iter().map(|ty| (ty, index)));
+        match types.into_inner() {
+            Ok([ty]) => graph.values.push((ty, index)),
+            Err(types) => graph.values.extend(types.into_iter().map(|ty| (ty, index))),
+        }
         let results = first..graph.values.len() as u32;
         let (args, location) = (Values::from_slice(args), self.location.clone());
         graph.nodes.push(Node { op, args, location, results: results.clone() });
-        Ok(results.map(Value).collect())
+        Ok(values(&results))
     }
 
     /// Applies `op` to `args`, which must suit it.
@@ -104,12 +118,15 @@ impl Builder {
     ) -> Result<Values, E> {
         let outer = self.location.clone();
         let mut mapped: Vec<Value> = Vec::with_capacity(graph.value_count());
+        let mut operands = Vec::new();
+        self.reserve(graph.nodes().len());
         for node in graph.nodes() {
             if let Op::Parameter(position, _) = node.op {
                 mapped.push(args[position]);
                 continue;
             }
-            let operands: Values = node.args.iter().map(|arg| mapped[arg.index()]).collect();
+            operands.clear();
+            operands.extend(node.args.iter().map(|arg| mapped[arg.index()]));
             self.location.clone_from(if node.location.as_str().is_some() {
                 &node.location
             } else {
@@ -121,7 +138,7 @@ impl Builder {
                 "a rewrite changed the type of {}",
                 node.op.name()
             );
-            mapped.extend(results);
+            mapped.extend_from_slice(&results);
         }
         self.location = outer;
         Ok(graph.results().iter().map(|result| mapped[result.index()]).collect())
@@ -146,6 +163,13 @@ impl Builder {
         graph.results.hash(&mut hasher);
         graph.fingerprint = hasher.finish();
         Arc::new(graph)
+    }
+}
+
+fn values(numbers: &Range<u32>) -> Values {
+    match numbers.len() {
+        1 => Values::from_buf_and_len([Value(numbers.start); 4], 1),
+        _ => numbers.clone().map(Value).collect(),
     }
 }
 

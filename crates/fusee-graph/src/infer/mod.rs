@@ -34,7 +34,7 @@ fn within_limits(shape: &[usize]) -> bool {
 }
 
 fn results(op: &Op, args: &[&Type]) -> Result<Types> {
-    let one = |dtype, shape| Ok(smallvec![Type { dtype, shape }]);
+    let one = |dtype, shape| Ok(SmallVec::from_buf([Type { dtype, shape }]));
     match (op, args) {
         (Op::Parameter(_, ty), []) => Ok(smallvec![ty.clone()]),
         (Op::Scalar(scalar), []) => one(scalar.dtype, Dims::new()),
@@ -45,8 +45,12 @@ fn results(op: &Op, args: &[&Type]) -> Result<Types> {
         }
         (Op::Elementwise(op), [first, ..]) => {
             same_shapes(args)?;
-            let dtypes: SmallVec<[DType; 3]> = args.iter().map(|arg| arg.dtype).collect();
-            one(op.result_dtype(&dtypes)?, first.shape.clone())
+            let dtype = match args {
+                [a] => op.result_dtype(&[a.dtype]),
+                [a, b] => op.result_dtype(&[a.dtype, b.dtype]),
+                _ => op.result_dtype(&args.iter().map(|x| x.dtype).collect::<SmallVec<[_; 3]>>()),
+            };
+            Ok(SmallVec::from_buf([first.with_dtype(dtype?)]))
         }
         (Op::Broadcast { shape, dims }, [x]) => {
             distinct(shape.len(), &[dims])?;
@@ -166,7 +170,10 @@ fn result_types(graph: &Graph) -> Vec<&Type> {
 }
 
 fn same_shapes(args: &[&Type]) -> Result<()> {
-    ensure!(args.iter().all(|arg| arg.shape == args[0].shape), "the shapes differ");
+    ensure!(
+        args.iter().skip(1).all(|arg| arg.shape.iter().eq(&args[0].shape)),
+        "the shapes differ"
+    );
     Ok(())
 }
 

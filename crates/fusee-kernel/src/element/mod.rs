@@ -19,7 +19,7 @@ use complex::Complex;
 ///
 /// A boolean is a `Bool`. An integer of up to 32 bits is an `I32`, extended as its sign asks. A
 /// narrow float is the `F32` of the same value. A complex number is two registers.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Element {
     /// The element type.
     pub dtype: DType,
@@ -28,6 +28,14 @@ pub struct Element {
     /// The stored form, where that differs and is at hand. Moving this keeps every bit and costs no
     /// conversion; the builder drops whichever form is not used.
     stored: Option<Reg>,
+}
+
+// A derived clone would copy the registers one at a time.
+impl Clone for Element {
+    #[inline]
+    fn clone(&self) -> Element {
+        Element { regs: Regs::from_slice(&self.regs), ..*self }
+    }
 }
 
 impl Element {

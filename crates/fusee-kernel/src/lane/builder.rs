@@ -3,7 +3,7 @@
 //! Operands may mix uniform and varying registers, and a result is varying only if it must be.
 //! Nothing below the builder repairs poor code, so this is the whole optimiser of the lane IR.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::eval::{evaluate, float_bits};
@@ -11,6 +11,9 @@ use super::{
     Access, Arm, Base, Binary, Carried, Cast, Expr, Function, If, Kind, Loop, Mask, Reg, RegInfo,
     Relation, Shuffle, Stmt, Ty, Unary, simplify,
 };
+
+/// Tables start with room for a kernel of this size, so that they seldom grow.
+const TYPICAL_REGS: usize = 384;
 
 /// A short list of registers.
 pub type Regs = SmallVec<[Reg; 4]>;
@@ -64,12 +67,12 @@ impl Builder {
     pub fn new(machine: Machine) -> Builder {
         Builder {
             machine,
-            regs: Vec::new(),
-            origins: Vec::new(),
+            regs: Vec::with_capacity(TYPICAL_REGS),
+            origins: Vec::with_capacity(TYPICAL_REGS),
             frames: vec![Frame::default()],
             serials: 0,
-            constants: FxHashMap::default(),
-            exprs: FxHashMap::default(),
+            constants: FxHashMap::with_capacity_and_hasher(TYPICAL_REGS / 8, FxBuildHasher),
+            exprs: FxHashMap::with_capacity_and_hasher(TYPICAL_REGS / 2, FxBuildHasher),
             loads: FxHashMap::default(),
             arguments: 0,
             scratch: 0,
@@ -189,12 +192,15 @@ impl Builder {
         let alike = &operands[usize::from(matches!(expr, Expr::Select(..)))..];
         debug_assert!(alike.iter().all(|&reg| self.kind(reg) == last), "{expr:?} mixes kinds");
 
-        let known: Option<SmallVec<[u64; 3]>> =
-            operands.iter().map(|&reg| self.constant(reg)).collect();
         // Only the processor knows the last bits of its estimates.
-        let known = known.filter(|_| !matches!(expr, Expr::Unary(op, _) if op.is_estimate()));
-        if let Some(bits) = known.and_then(|known| evaluate(expr, last, &known)) {
-            return self.bits(kind, bits);
+        if operands.iter().all(|&reg| self.constant(reg).is_some())
+            && !matches!(expr, Expr::Unary(op, _) if op.is_estimate())
+        {
+            let known: SmallVec<[u64; 3]> =
+                operands.iter().filter_map(|&reg| self.constant(reg)).collect();
+            if let Some(bits) = evaluate(expr, last, &known) {
+                return self.bits(kind, bits);
+            }
         }
         if let Some(simpler) = self.simplify(expr) {
             return simpler;

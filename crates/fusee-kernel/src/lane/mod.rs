@@ -240,6 +240,7 @@ pub enum Expr {
 
 impl Expr {
     /// The operands, to be replaced.
+    #[inline]
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Reg> {
         let operands = match self {
             Expr::Argument(_) | Expr::Task | Expr::Warp | Expr::Lane => [None, None, None],
@@ -256,8 +257,11 @@ impl Expr {
     }
 
     /// The operands, in order.
+    #[inline]
     pub fn operands(mut self) -> SmallVec<[Reg; 3]> {
-        self.operands_mut().map(|reg| *reg).collect()
+        let (mut regs, mut count) = ([Reg(0); 3], 0);
+        self.operands_mut().for_each(|reg| (regs[count], count) = (*reg, count + 1));
+        SmallVec::from_buf_and_len(regs, count)
     }
 }
 

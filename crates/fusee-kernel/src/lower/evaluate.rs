@@ -5,6 +5,7 @@
 use std::rc::Rc;
 
 use fusee_graph::{DType, Elementwise};
+use smallvec::SmallVec;
 
 use super::walk::Spot;
 use super::{Known, Lowering, VARYING};
@@ -48,10 +49,14 @@ impl Lowering<'_> {
             Expr::Load(cell) => self.load(cell, node.dtype, node.axes, true),
             Expr::Reload(cell) => self.load(cell, node.dtype, node.axes, false),
             Expr::Apply(op, args) => {
-                args.iter().for_each(|&arg| _ = self.elements(arg));
+                let known = |&arg| (self.tile.node(arg).axes, self.elements(arg));
+                let known: SmallVec<[_; 3]> = args.iter().map(known).collect();
+                let mut operands = SmallVec::<[Element; 3]>::new();
                 self.at_each_spot(id, |this, spot| {
-                    let operands: Vec<Element> =
-                        args.iter().map(|&arg| this.element(arg, spot)).collect();
+                    operands.clear();
+                    for (axes, elements) in &known {
+                        operands.push(elements[this.rank(*axes, spot)].clone());
+                    }
                     element::apply(this.b, *op, &operands)
                 })
             }

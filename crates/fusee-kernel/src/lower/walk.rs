@@ -35,7 +35,7 @@ impl Spot {
     }
 
     pub fn with(&self, axis: usize, point: usize) -> Spot {
-        let mut spot = self.clone();
+        let mut spot = Spot(SmallVec::from_slice(&self.0));
         spot.0.push((axis as u8, point as u8));
         spot
     }
@@ -47,13 +47,18 @@ pub(super) type Body<'a, 'b> = dyn FnMut(&mut Lowering<'a>, Vec<Reg>) -> Vec<Reg
 impl<'a> Lowering<'a> {
     /// Every combination of the points of `axes`, in the order in which values are kept.
     pub(super) fn spots(&self, axes: AxisSet) -> Vec<Spot> {
-        members(axes & self.unrolled).fold(vec![Spot::default()], |spots, axis| {
-            let points = 0..self.bindings[axis].points.len();
-            spots
-                .iter()
-                .flat_map(|spot| points.clone().map(|point| spot.with(axis, point)))
-                .collect()
-        })
+        let axes = members(axes & self.unrolled);
+        let count = |axis: usize| self.bindings[axis].points.len();
+        let total: usize = axes.clone().map(count).product();
+        let spot = |rank: usize| {
+            let (mut spot, mut below) = (Spot::default(), total);
+            for axis in axes.clone() {
+                below /= count(axis);
+                spot.0.push((axis as u8, (rank / below % count(axis)) as u8));
+            }
+            spot
+        };
+        (0..total).map(spot).collect()
     }
 
     /// The position among `self.spots(axes)` that agrees with `spot`.

@@ -6,7 +6,7 @@
 
 use fusee_graph::{DType, Elementwise, Graph, Op, Scalar, Value};
 use fusee_plan::{Fused, element_work};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::position::Position;
 use super::{Axis, AxisSet, Cell, Expr, ExprId, Node, Role, Store, Tests, Tile, Variable};
@@ -85,15 +85,17 @@ impl<'a> Translator<'a> {
         let graph = &*fused.graph;
         let arguments = graph.parameters().iter().chain(graph.results());
         let counts = arguments.map(|&value| graph.ty(value).count()).collect();
+        let size = graph.nodes().len();
+        let nodes = Vec::with_capacity(size);
         let mut this = Translator {
             graph,
-            tile: Tile { counts, in_place: fused.in_place, ..Tile::default() },
+            tile: Tile { counts, nodes, in_place: fused.in_place, ..Tile::default() },
             cuts,
             loops: Vec::new(),
             sites: Vec::new(),
             site_ids: FxHashMap::default(),
-            expr_ids: FxHashMap::default(),
-            elements: FxHashMap::default(),
+            expr_ids: FxHashMap::with_capacity_and_hasher(size, FxBuildHasher),
+            elements: FxHashMap::with_capacity_and_hasher(size, FxBuildHasher),
         };
         match &graph.node(graph.results()[0]).op {
             Op::Scatter(scatter) => this.scatter(scatter),
@@ -260,9 +262,8 @@ impl<'a> Translator<'a> {
             Op::Scalar(scalar) => self.constant(*scalar),
             Op::Reshape(_) => self.element(node.args[0], site),
             Op::Elementwise(op) => {
-                let args: Vec<ExprId> =
-                    node.args.iter().map(|&arg| self.element(arg, site)).collect();
-                self.expr(Expr::Apply(*op, args.into()), dtype)
+                let args = node.args.iter().map(|&arg| self.element(arg, site)).collect();
+                self.expr(Expr::Apply(*op, args), dtype)
             }
             Op::Reduce(..) | Op::ReduceWindow(..) | Op::Scan { .. } | Op::Dot(_) | Op::Conv(_) => {
                 let results = self.fold(node, site);
@@ -338,22 +339,18 @@ impl<'a> Translator<'a> {
         let tile = &mut self.tile;
         *self.expr_ids.entry((expr, dtype)).or_insert_with_key(|(expr, _)| {
             let mut node = Node { expr: expr.clone(), dtype, axes: 0, folds: 0, size: 1 };
-            let (indices, operands): (Vec<&Index>, Vec<ExprId>) = match expr {
-                Expr::Constant(_) | Expr::Folded(..) => (Vec::new(), Vec::new()),
-                Expr::Position(index) => (vec![index], Vec::new()),
-                Expr::Load(cell) | Expr::Reload(cell) => {
-                    (cell.guard.iter().chain([&cell.index]).collect(), Vec::new())
-                }
+            let (index, tests, operands): (Option<&Index>, &[Index], &[ExprId]) = match expr {
+                Expr::Constant(_) | Expr::Folded(..) => (None, &[], &[]),
+                Expr::Position(index) => (Some(index), &[], &[]),
+                Expr::Load(cell) | Expr::Reload(cell) => (Some(&cell.index), &cell.guard, &[]),
                 Expr::Apply(op, args) => {
                     node.size = element_work(*op, dtype.is_complex());
-                    (Vec::new(), args.to_vec())
+                    (None, &[], args)
                 }
-                Expr::Within(tests, inside, outside) => {
-                    (tests.iter().collect(), vec![*inside, *outside])
-                }
+                Expr::Within(tests, inside, outside) => (None, tests, &[*inside, *outside]),
             };
-            indices.into_iter().for_each(|index| node.axes |= tile.atoms.tags(index));
-            for operand in operands.into_iter().map(|operand| tile.node(operand)) {
+            tests.iter().chain(index).for_each(|index| node.axes |= tile.atoms.tags(index));
+            for operand in operands.iter().map(|&operand| tile.node(operand)) {
                 node.axes |= operand.axes;
                 node.folds |= operand.folds;
                 node.size = node.size.saturating_add(operand.size);
