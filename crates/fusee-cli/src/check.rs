@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use fusee::internal::{self, catch_panic};
-use fusee::{Buffer, Client, Result};
+use fusee::internal::{self, Result, catch_panic};
+use fusee::{Buffer, Client};
 use fusee_graph::{Literal, Program, Type};
 use fusee_reference::Sums;
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result};
 use fusee_plan::Target;
 
 /// Shows a program at one stage of compilation. It needs no GPU.

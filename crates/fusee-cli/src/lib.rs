@@ -10,8 +10,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use clap::Parser;
-use fusee::internal::{catch_panic, on_deep_stack};
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result, catch_panic, on_deep_stack};
 
 /// Compiles and checks StableHLO programs, as text or MLIR bytecode.
 #[derive(Parser)]

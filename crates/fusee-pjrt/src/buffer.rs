@@ -3,8 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use fusee::internal::{self, Contents, Event};
-use fusee::{Error, Result};
+use fusee::internal::{self, Contents, Error, Event, Result};
 
 use crate::abi::{Handle, Out, Span, entries};
 use crate::device::Device;

@@ -2,8 +2,8 @@
 
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use fusee::internal::STABLEHLO_VERSION;
-use fusee::{Error, Options, Result};
+use fusee::Options;
+use fusee::internal::{Error, Result, STABLEHLO_VERSION};
 
 use crate::abi::{Handle, NamedValue, Out, Span, Text, entries};
 use crate::device::Device;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use fusee::internal;
-use fusee::{Error, Result};
+use fusee::internal::{self, Error, Result};
 
 use crate::abi::{Handle, Header, Out, OwnedBytes, Text, entries};
 use crate::client::Client;

@@ -3,8 +3,7 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use fusee::internal::queue;
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result, queue};
 
 use crate::abi::{NamedValue, Out, Span, Text, entries};
 use crate::memory::{KINDS, Memory};

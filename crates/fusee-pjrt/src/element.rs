@@ -1,7 +1,6 @@
 //! Element types under the names and numbers that others know them by.
 
-use fusee::internal::{Type, checked_bytes};
-use fusee::{DType, Error, Result};
+use fusee::internal::{DType, Error, Result, Type, checked_bytes};
 
 /// One element type in each foreign vocabulary.
 pub struct Element {

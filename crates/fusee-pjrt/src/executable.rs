@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fusee::internal::{Compiled, Dims, Sharding, Type};
-use fusee::{Error, Result};
+use fusee::internal::{Compiled, Dims, Error, Result, Sharding, Type};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::abi::{Handle, Header, NamedValue, Out, OwnedBytes, Span, Text, entries};

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use fusee::internal::{self, Argument, Call, Event, Queue, queue};
-use fusee::{Error, Result};
+use fusee::internal::{self, Argument, Call, Error, Event, Queue, Result, queue};
 use smallvec::SmallVec;
 
 use crate::abi::{Handle, Header, Out, Span, entries, slice};

@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use fusee::internal::{Strided, Type, inverse, pick, strides};
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result, Strided, Type, inverse, pick, strides};
 
 use crate::abi::{Handle, Header, Out, OwnedBytes, Span, entries};
 use crate::buffer::Buffer;

@@ -17,7 +17,7 @@ pub struct Memory {
     pub device: &'static Device,
     /// A position in [`KINDS`].
     kind: usize,
-    /// The device that really holds the bytes. A GPU's host memories are the CPU's.
+    /// The device that really holds the bytes. A GPU's unpinned host memory is the CPU's.
     pub queue: &'static Arc<Queue>,
     name: String,
 }
@@ -25,11 +25,20 @@ pub struct Memory {
 impl Memory {
     pub fn new(device: &'static Device, kind: usize, holder: &'static Device) -> &'static Self {
         let name = format!("{}:{}", KINDS[kind], device.id);
-        Box::leak(Box::new(Self { methods: 0, device, kind, queue: queue(&holder.inner), name }))
+        let held = queue(&holder.inner);
+        let pinned = (KINDS[kind] == "pinned_host").then(|| queue(&device.inner).pinned(held));
+        let queue = pinned.flatten().map_or(held, |pinned| Box::leak(Box::new(pinned)));
+        Box::leak(Box::new(Self { methods: 0, device, kind, queue, name }))
     }
 
     pub fn kind(&self) -> &'static str {
         KINDS[self.kind]
+    }
+
+    /// Whether any of the process's memory can stand in for this one.
+    pub fn is_pageable(&self) -> bool {
+        let is_of_gpu = !self.device.default_memory().is_on_host();
+        self.is_on_host() && !(is_of_gpu && self.kind() == "pinned_host")
     }
 
     pub fn is_on_host(&self) -> bool {

@@ -1,7 +1,6 @@
 //! Where a program runs and where its tensors lie, in XLA's protocol buffers.
 
-use fusee::internal::Sharding;
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result, Sharding};
 
 use crate::protobuf::{Field, Message, each_field};
 

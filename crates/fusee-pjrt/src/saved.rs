@@ -10,7 +10,7 @@
 //! | 8 | the length of the compile options, little-endian |
 //! | | the compile options, then the program |
 
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 const MAGIC: &[u8; 8] = b"FuseeEx\x01";

@@ -2,8 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use fusee::internal::{self, Contents, Event, Queue, Type, catch_panic};
-use fusee::{Error, Result};
+use fusee::internal::{self, Contents, Error, Event, Queue, Result, Type, catch_panic};
 
 use crate::abi::error::{Status, status};
 use crate::abi::{Handle, Out, Span, entries};
@@ -78,7 +77,7 @@ entries!(
         let data = unsafe { order.view(*start, &ty, row_major.as_deref().unwrap_or(strides)) };
         let address = *start as usize;
         let shares = *promise == MAY_BE_SHARED
-            && memory.is_on_host()
+            && memory.is_pageable()
             && address.is_multiple_of(SHARED_ALIGNMENT)
             && internal::Buffer::can_wrap(ty.dtype, address)
             && data.as_dense().is_some_and(|bytes| !bytes.is_empty());

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use fusee_graph::{DType, Error, Exchange, Graph, Literal, Result, Scalar, Type, ensure};
 
-use crate::{Sums, interpret};
+use crate::{Outside, Sums, interpret};
 
 /// One device's ends of the channels, by the position of the other end.
 pub(crate) struct Device {
@@ -27,7 +27,9 @@ pub fn run_on_devices(graph: &Graph, args: &[Vec<Literal>]) -> Result<Vec<Vec<Li
     std::thread::scope(|scope| {
         let start = |(device, args): (Device, &'_ Vec<Literal>)| {
             let args = args.clone();
-            scope.spawn(move || interpret(Sums::RoundedOnce, Some(&device), graph, &args))
+            scope.spawn(move || {
+                interpret(Sums::RoundedOnce, Outside::Devices(&device), graph, &args)
+            })
         };
         let threads: Vec<_> = devices.into_iter().zip(args).map(start).collect();
         let ended = threads.into_iter().map(|thread| thread.join());

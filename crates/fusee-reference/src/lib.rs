@@ -11,11 +11,14 @@ mod complex;
 mod contraction;
 mod devices;
 mod element;
+mod feeds;
 mod fft;
 mod indexing;
 mod linalg;
 mod movement;
 mod tensor;
+
+use std::cell::RefCell;
 
 use fusee_graph::{
     Builder, DType, Error, Graph, Literal, Op, Result, Routine, Scalar, Type, Value, Values, ensure,
@@ -23,6 +26,7 @@ use fusee_graph::{
 
 pub use devices::run_on_devices;
 pub use element::{convert, elementwise};
+pub use feeds::{Feeds, run_with_feeds};
 
 use crate::devices::Device;
 use crate::tensor::tabulate;
@@ -36,6 +40,15 @@ pub enum Sums {
     Stepwise,
 }
 
+/// What a program can reach besides its arguments.
+#[derive(Clone, Copy)]
+enum Outside<'a> {
+    Nothing,
+    /// The other devices, as this one sees them.
+    Devices(&'a Device),
+    Feeds(&'a RefCell<Feeds>),
+}
+
 /// The results of `graph` on `args`.
 pub fn run(graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
     run_with(Sums::RoundedOnce, graph, args)
@@ -43,13 +56,13 @@ pub fn run(graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
 
 /// The results of `graph` on `args`, with a choice of how to accumulate.
 pub fn run_with(sums: Sums, graph: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
-    interpret(sums, None, graph, args)
+    interpret(sums, Outside::Nothing, graph, args)
 }
 
-/// The results of `graph` on `args`, on one of several devices if there is a `device`.
+/// The results of `graph` on `args`, with `outside` in reach.
 fn interpret(
     sums: Sums,
-    device: Option<&Device>,
+    outside: Outside,
     graph: &Graph,
     args: &[Literal],
 ) -> Result<Vec<Literal>> {
@@ -65,7 +78,7 @@ fn interpret(
             continue;
         }
         let types: Vec<Type> = node.results().map(|value| graph.ty(value).clone()).collect();
-        let results = evaluate(sums, device, &node.op, &gather(&values, &node.args), &types);
+        let results = evaluate(sums, outside, &node.op, &gather(&values, &node.args), &types);
         values.extend(results.map_err(|error| error.at(&node.location))?);
     }
     Ok(gather(&values, graph.results()))
@@ -76,7 +89,7 @@ pub fn run_op(op: &Op, args: &[Literal]) -> Result<Vec<Literal>> {
     let mut b = Builder::new();
     let parameters: Values = args.iter().map(|arg| b.parameter(arg.ty().clone())).collect();
     let results = b.try_add(op.clone(), &parameters)?;
-    evaluate(Sums::RoundedOnce, None, op, args, &b.types(&results))
+    evaluate(Sums::RoundedOnce, Outside::Nothing, op, args, &b.types(&results))
 }
 
 /// The results of one library routine on `args`.
@@ -86,7 +99,7 @@ pub fn run_routine(routine: &Routine, args: &[Literal]) -> Result<Vec<Literal>> 
 
 fn evaluate(
     sums: Sums,
-    device: Option<&Device>,
+    outside: Outside,
     op: &Op,
     args: &[Literal],
     types: &[Type],
@@ -132,7 +145,7 @@ fn evaluate(
         Op::Dot(dot) => contraction::dot(sums, dot, &args[0], &args[1], &types[0]),
         Op::Conv(conv) => contraction::conv(sums, conv, &args[0], &args[1], &types[0]),
         Op::Routine(routine) => match &**routine {
-            Routine::MatMul(product) => contraction::matmul(product, &args[0], &args[1], &types[0]),
+            Routine::MatMul(product) => contraction::matmul(product, args, &types[0]),
             Routine::Convolution(conv) => contraction::convolution(conv, args, &types[0]),
             Routine::Fft(transform) => fft::fft(transform, &args[0], &types[0]),
             Routine::ArgSort(_) => combine::argsort(&args[0], &types[0], |key| key.bits),
@@ -143,8 +156,8 @@ fn evaluate(
         },
         Op::While([condition, body]) => {
             let mut state = args.to_vec();
-            while interpret(sums, device, condition, &state)?[0].get(0).bits != 0 {
-                let carried = interpret(sums, device, body, &state)?;
+            while interpret(sums, outside, condition, &state)?[0].get(0).bits != 0 {
+                let carried = interpret(sums, outside, body, &state)?;
                 state.splice(..carried.len(), carried);
             }
             state.truncate(types.len());
@@ -152,16 +165,23 @@ fn evaluate(
         }
         Op::Case(branches) => {
             let index = (args[0].get(0).bits as usize).min(branches.len() - 1);
-            return interpret(sums, device, &branches[index], &args[1..]);
+            return interpret(sums, outside, &branches[index], &args[1..]);
         }
-        Op::Call(callee) => return interpret(sums, device, callee, args),
+        Op::Call(callee) => return interpret(sums, outside, callee, args),
         Op::Barrier => return Ok(args.to_vec()),
         Op::Exchange(exchange) => {
-            let device = device.ok_or_else(|| refusal("an exchange on one device"))?;
+            let Outside::Devices(device) = outside else {
+                return Err(refusal("an exchange on one device"));
+            };
             device.exchange(exchange, args, &types[0])?
         }
         Op::Placement(_) => return Err(refusal("a program that is not partitioned")),
-        Op::CustomCall(call) => return Err(refusal(&format!("the custom call {}", call.target))),
+        Op::CustomCall(call) => {
+            return match (call.feed(), outside) {
+                (Some(feed), Outside::Feeds(feeds)) => feeds.borrow_mut().call(feed, args, types),
+                _ => Err(refusal(&format!("the custom call {}", call.target))),
+            };
+        }
     };
     Ok(vec![result])
 }

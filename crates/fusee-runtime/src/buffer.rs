@@ -13,7 +13,7 @@ const MIN_ALIGNMENT: usize = 16;
 /// A tensor on a device. It never changes, but it can be deleted or donated.
 pub struct Buffer {
     queue: Arc<Queue>,
-    ty: Arc<Type>,
+    pub(crate) ty: Arc<Type>,
     contents: Mutex<Option<Arc<Contents>>>,
 }
 
@@ -93,7 +93,7 @@ impl Buffer {
     }
 
     /// A buffer whose memory `fill` gets the address of.
-    fn filled(
+    pub(crate) fn filled(
         queue: &Arc<Queue>,
         ty: Arc<Type>,
         fill: impl FnOnce(Address) -> Result<()>,
@@ -213,6 +213,37 @@ impl Buffer {
         let contents = self.contents()?;
         // SAFETY: the contents have the buffer's size.
         host_bytes(self.ty.bytes(), |to| unsafe { contents.download(&self.queue, to) })
+    }
+
+    /// Waits for the contents, and copies them over `to`, which has their size.
+    pub fn read_into(&self, to: &mut [u8]) -> Result<()> {
+        assert_eq!(to.len(), self.ty.bytes());
+        let to = std::ptr::from_mut(to) as *mut [MaybeUninit<u8>];
+        // SAFETY: the sizes agree, and a download writes only initialised bytes.
+        unsafe { self.contents()?.download(&self.queue, &mut *to) }
+    }
+
+    /// Where foreign code in the device's stream may overwrite the contents. They are copied first
+    /// if anyone else has a share in them. [`Buffer::mark_written`] must follow that code.
+    pub fn address_to_write(&mut self) -> Result<Address> {
+        self.contents()?.wait_until_issued()?;
+        let is_own = |contents: &mut Arc<Contents>| {
+            Arc::get_mut(contents)
+                .is_some_and(|own| matches!(own.memory.get(), Some(Ok(Memory::Pooled(_)))))
+        };
+        if !lock(&self.contents).as_mut().is_some_and(is_own) {
+            *self = self.copy_to(&self.queue)?;
+        }
+        self.contents()?.address()
+    }
+
+    /// Makes the contents ready only when all that is now in the device's stream is done.
+    pub fn mark_written(&mut self) -> Result<()> {
+        let done = self.queue.mark()?;
+        if let Some(contents) = lock(&self.contents).as_mut().and_then(Arc::get_mut) {
+            contents.done = done;
+        }
+        Ok(())
     }
 
     /// A copy on the same device or another. Blocks until the contents are issued.

@@ -48,6 +48,11 @@ pub trait Device: Send + Sync + 'static {
     /// The memory that buffers and arenas come from. Libraries take their workspaces from it too.
     fn pool(&self) -> &Pool;
 
+    /// Host memory that this device copies to and from directly, and so faster than any other.
+    fn pinned_pool(&self) -> Option<&Pool> {
+        None
+    }
+
     /// Copies from the host. `from` may change as soon as this returns.
     ///
     /// # Safety

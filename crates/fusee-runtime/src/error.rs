@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Unavailable,
     /// A function that the program called on the host failed.
     Callback,
+    /// An interrupt, or the closing of a feed, stopped the work.
+    Cancelled,
     /// A fault in Fusee, in a driver or in a library.
     Internal,
 }
@@ -50,6 +52,13 @@ impl Error {
     /// An error of kind [`ErrorKind::Internal`].
     pub fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message)
+    }
+
+    /// The same error, pointing to the user's line if that is known.
+    #[must_use]
+    pub fn at(self, location: &fusee_graph::Location) -> Self {
+        let Some(line) = location.as_str() else { return self };
+        Self::new(self.kind(), format!("{self} (at {line})"))
     }
 
     /// The broad cause.

@@ -4,14 +4,17 @@ use std::any::Any;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use fusee_graph::{DType, Type};
+use fusee_graph::{DType, Feed, Type};
 use fusee_plan::Plan;
 
 use crate::buffer::Memory;
 use crate::executor::{self, Frame, Loaded};
+use crate::interrupt::{Watch, interrupted};
 use crate::rendezvous::Seat;
 use crate::worker::STACK_BYTES;
-use crate::{Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, catch_panic, lock};
+use crate::{
+    Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, catch_panic, census, lock,
+};
 
 /// Held while a launch enters its devices' queues. If two entered them in different orders, each
 /// would wait for a device that is behind the other.
@@ -80,7 +83,8 @@ impl Executable {
             if queues[..rank].iter().any(|earlier| Arc::ptr_eq(earlier, queue)) {
                 return Err(Error::invalid("a program is assigned the same device twice"));
             }
-            loaded.push(Arc::new(Loaded::new(queues, &loaded, &plan, linker, dump)?));
+            let one = Loaded::new(queues, &loaded, &plan, linker, dump);
+            loaded.push(Arc::new(one.map_err(|error| census::explain(error, &plan))?));
         }
         let result_types = plan.results.iter().map(|result| Arc::new(result.ty.clone())).collect();
         Ok(Self { plan, result_types, loaded })
@@ -94,6 +98,16 @@ impl Executable {
     /// The types of the results.
     pub fn results(&self) -> impl ExactSizeIterator<Item = &Type> {
         self.plan.results.iter().map(|result| &result.ty)
+    }
+
+    /// What it runs.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Whether a call is sure to end soon, or at least to be issued soon.
+    pub fn is_brief(&self) -> bool {
+        self.loaded.iter().all(|loaded| loaded.is_brief()) && self.plan.work.is_some()
     }
 
     /// The memory that a call needs.
@@ -179,7 +193,7 @@ impl Executable {
             arguments.push(Some(contents));
         }
         self.refuse_repeated_donation(call)?;
-        Ok(Job { loaded: Arc::clone(loaded), arguments, seat: None })
+        Ok(Job { loaded: Arc::clone(loaded), arguments, seat: None, watch: Watch::now() })
     }
 
     /// The positions of the arguments that `call` gives up.
@@ -213,6 +227,7 @@ struct Job {
     arguments: Vec<Option<Arc<Contents>>>,
     /// Where it meets the other devices, if the plan has them meet.
     seat: Option<Seat>,
+    watch: Watch,
 }
 
 /// The contents of the results, and the event of their being done.
@@ -260,7 +275,8 @@ impl Job {
         let results: Vec<_> = self.loaded.plan.results.iter().map(pending).collect();
         let started = (results.clone(), done.clone());
         let queue = Arc::clone(&self.loaded.queue);
-        queue.issuer.push(move || {
+        let worker = if self.loaded.feeds.is_empty() { &queue.issuer } else { &queue.feeder };
+        worker.push(move || {
             let marked = self.run_queued(results);
             issued.complete(marked.as_ref().map(|_| ()).map_err(Error::clone));
             marked.unwrap_or_else(Event::failed).on_ready(move |outcome| done.complete(outcome));
@@ -270,9 +286,10 @@ impl Job {
 
     /// Lets go of every buffer before it returns, so that the next call may overwrite them.
     fn run_queued(mut self, results: Vec<Arc<Contents>>) -> Result<Event> {
-        // With no custom calls the results are a call's only effect. Once they are all dropped, as
-        // after Ctrl-C, a loop may stop and leave the device to others.
-        let is_wanted = || results.iter().any(|result| Arc::strong_count(result) > 1);
+        // With no custom calls and no feeds the results are a call's only effect. Once they are all
+        // dropped, a loop may stop and leave the device to others.
+        let has_feeds = !self.loaded.feeds.is_empty();
+        let is_wanted = || has_feeds || results.iter().any(|result| Arc::strong_count(result) > 1);
         let mut unplaced = results.iter();
         let outcome = catch_panic(|| {
             self.run(&(), &is_wanted, |memory| {
@@ -306,8 +323,31 @@ impl Job {
         outcome
     }
 
-    /// Waits for the arguments and issues the call. `keep` gets the memory of each result, first.
+    /// Issues the call unless it is interrupted, and makes its failure known.
     fn issue(
+        &mut self,
+        context: &dyn Any,
+        seat: Option<&Seat>,
+        is_wanted: &dyn Fn() -> bool,
+        keep: impl FnMut(Memory),
+    ) -> Result<()> {
+        let watch = self.watch;
+        let is_long = !self.loaded.is_brief() || self.loaded.plan.work.is_none();
+        let start = is_long.then(Instant::now);
+        let is_interrupted = || start.is_some_and(|start| watch.stops(start));
+        let goes_on = || is_wanted() && !is_interrupted();
+        self.place_and_issue(context, seat, &goes_on, keep).map_err(|error| {
+            let Loaded { plan, queue, feeds, .. } = &*self.loaded;
+            let error = if is_interrupted() { interrupted() } else { census::explain(error, plan) };
+            if feeds.contains(&Feed::Out) {
+                queue.outfeed().fail(&error);
+            }
+            error
+        })
+    }
+
+    /// Waits for the arguments and issues the call. `keep` gets the memory of each result, first.
+    fn place_and_issue(
         &mut self,
         context: &dyn Any,
         seat: Option<&Seat>,

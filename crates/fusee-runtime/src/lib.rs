@@ -1,12 +1,17 @@
 //! Internal to Fusee: buffers, events and the plan executor.
 
 mod buffer;
+mod census;
 mod device;
 mod error;
 mod event;
 mod executable;
 mod executor;
+mod feed;
+mod fork;
 mod host;
+pub mod interrupt;
+mod pinned;
 mod pool;
 mod queue;
 mod rendezvous;
@@ -21,6 +26,8 @@ pub use device::{Code, Device, DeviceInfo, Dump, Fence, Recorder, Recording};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use event::Event;
 pub use executable::{Argument, Call, Executable, Execution, Footprint};
+pub use feed::Feed;
+pub use fork::Process;
 pub use host::{HostFunction, Linker};
 pub use pool::{Allocation, HostMemory, MemorySource, MemoryStats, Pool};
 pub use queue::Queue;

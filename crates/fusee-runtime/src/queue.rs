@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::feed::Channel;
 use crate::worker::Worker;
 use crate::{Device, Event, Result, catch_panic};
 
@@ -18,6 +19,11 @@ pub struct Queue {
     device: Box<dyn Device>,
     /// Issues the programs that would keep their caller waiting.
     pub(crate) issuer: Worker,
+    /// Issues the programs that use the feeds, which others must not wait behind: they may be what
+    /// makes the next buffer.
+    pub(crate) feeder: Worker,
+    /// The infeed and the outfeed.
+    pub(crate) feeds: [Channel; 2],
     /// Waits for fences, in order.
     watcher: Worker,
 }
@@ -28,6 +34,8 @@ impl Queue {
         Arc::new(Self {
             device: Box::new(device),
             issuer: Worker::new("fusee-issue", Duration::ZERO),
+            feeder: Worker::new("fusee-feed", Duration::ZERO),
+            feeds: Default::default(),
             watcher: Worker::new("fusee-watch", WATCHER_PATIENCE),
         })
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::event::spin_until;
-use crate::{Error, Result, lock};
+use crate::{Error, Process, Result, lock};
 
 /// How many jobs may wait before `push` blocks. It bounds the inputs that run-ahead keeps alive.
 const MAX_WAITING: usize = 32;
@@ -36,7 +36,7 @@ struct Shared {
 struct Queue {
     jobs: VecDeque<Job>,
     /// The process in which the thread runs. A forked child inherits the queue but no thread.
-    process: Option<u32>,
+    process: Option<Process>,
     asleep: bool,
     closed: bool,
 }
@@ -48,7 +48,7 @@ impl Worker {
 
     /// Queues `job`, which must not panic.
     pub fn push(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
-        let process = Some(std::process::id());
+        let process = Some(Process::current());
         let mut queue = lock(&self.shared.queue);
         if queue.process != process {
             let shared = Arc::clone(&self.shared);

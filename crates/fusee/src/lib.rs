@@ -40,11 +40,13 @@ pub use options::Options;
 /// What Fusee's own plugin and command need besides. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use fusee_graph::{Attribute, CustomCall, Dims, Sharding, Type, inverse, pick, strides};
+    pub use fusee_graph::{
+        Attribute, CustomCall, DType, Dims, Sharding, Type, inverse, pick, strides,
+    };
     pub use fusee_import::STABLEHLO_VERSION;
     pub use fusee_runtime::{
-        Address, Allocation, Argument, Buffer, Call, Contents, Device, Event, HostFunction, Linker,
-        Queue, Strided, catch_panic, checked_bytes, trace,
+        Address, Allocation, Argument, Buffer, Call, Contents, Device, Error, ErrorKind, Event,
+        HostFunction, Linker, Queue, Result, Strided, catch_panic, checked_bytes, trace,
     };
 
     pub use crate::compile::{Compiled, compile, compile_program, on_deep_stack};

@@ -91,6 +91,15 @@ fn compound(b: &mut Builder, name: &str, step: &Step) -> Result<Values> {
         "tuple" | "uniform_quantize" | "uniform_dequantize" => Ok(step.args.clone()),
         // Effects happen in program order, so a token needs to carry nothing.
         "after_all" | "create_token" => one(b.token()),
+        "infeed" => {
+            let [token] = step.operands()?;
+            b.infeed(step.results.split_last().map_or(&[], |(_, data)| data), token)
+        }
+        "outfeed" => {
+            ensure!(!step.args.is_empty(), "it has no token");
+            let (data, token) = step.args.split_at(step.args.len() - 1);
+            one(b.outfeed(data, token[0])?)
+        }
         "get_dimension_size" => {
             let [x] = step.operands()?;
             let extent = b.ty(x).shape.get(step.natural("dimension")?).copied();

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use fusee::{Error, ErrorKind, Result};
+use fusee::internal::{Error, ErrorKind, Result};
 
 use super::{Handle, Out, Text, entries};
 
@@ -46,7 +46,8 @@ static METHODS: Methods = {
 };
 
 /// The status codes that XLA's interfaces share.
-const CODES: [(ErrorKind, u32); 5] = [
+const CODES: [(ErrorKind, u32); 6] = [
+    (ErrorKind::Cancelled, 1),
     (ErrorKind::Invalid, 3),
     (ErrorKind::OutOfMemory, 8),
     (ErrorKind::Unsupported, 12),

@@ -13,7 +13,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::ops::Deref;
 
-use fusee::{Error, Result};
+use fusee::internal::{Error, Result};
 
 /// A field that the plugin writes.
 pub type Out<T> = MaybeUninit<T>;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use fusee::Error;
+use fusee::internal::Error;
 
 use super::error::{self, Status};
 use super::{Header, entries};

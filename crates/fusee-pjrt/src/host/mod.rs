@@ -6,8 +6,7 @@ mod python;
 use std::any::Any;
 use std::ffi::{CString, c_char};
 
-use fusee::Result;
-use fusee::internal::{CustomCall, HostFunction, Linker, Type};
+use fusee::internal::{CustomCall, HostFunction, Linker, Result, Type};
 
 use crate::abi::NamedValue;
 

@@ -3,8 +3,9 @@
 use std::any::Any;
 use std::ffi::{CStr, CString, c_char, c_void};
 
-use fusee::internal::{Address, Attribute, CustomCall, Device, HostFunction, Type};
-use fusee::{DType, Error, ErrorKind, Result};
+use fusee::internal::{
+    Address, Attribute, CustomCall, DType, Device, Error, ErrorKind, HostFunction, Result, Type,
+};
 
 use super::UserData;
 use crate::abi::slice;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use fusee_graph::{Exchange, Literal, Type};
+use fusee_graph::{Exchange, Feed, Literal, Type};
 use fusee_plan::{Plan, Step};
 use rustc_hash::FxHashMap;
 
@@ -29,6 +29,8 @@ pub(crate) struct Loaded {
     pub(super) rank: usize,
     /// Whether some step waits for other devices.
     pub gathers: bool,
+    /// The feeds that some step uses.
+    pub feeds: Vec<Feed>,
     pub(super) constants: Vec<Address>,
     _constant_memory: Vec<Allocation>,
     /// By the identity of their steps.
@@ -53,12 +55,17 @@ impl Loaded {
         let (rank, mut gathers) = (earlier.len(), false);
         let (queue, device) = (queues[rank], queues[rank].device());
         let (mut linked, mut scratch_len, mut reads_back) = (FxHashMap::default(), 0, false);
+        let mut feeds = Vec::new();
         let mut pending = vec![(&plan.steps[..], 0)];
         while let Some((steps, held)) = pending.pop() {
             for step in steps {
                 let own = match step {
                     Step::Kernel { args, .. } => args.len(),
                     Step::Library { operands, results, .. } => operands.len() + results.len(),
+                    Step::Custom { call, .. } if call.feed().is_some() => {
+                        feeds.extend(call.feed());
+                        0
+                    }
                     Step::Custom { call, operands, results, location } => {
                         let types: Vec<Type> = operands.iter().map(|(ty, _)| ty.clone()).collect();
                         linked.insert(identity(step), Linked::new(linker, call, &types, location)?);
@@ -110,6 +117,7 @@ impl Loaded {
             code,
             rank,
             gathers,
+            feeds,
             constants: plan.constants.iter().map(place).collect::<Result<_>>()?,
             _constant_memory: memory,
             linked,
@@ -126,7 +134,9 @@ impl Loaded {
 
     /// Whether issuing a call can be expected to take little time.
     pub fn is_brief(&self) -> bool {
-        if self.queue.device().info().is_host {
+        if !self.feeds.is_empty() {
+            false
+        } else if self.queue.device().info().is_host {
             self.is_brief.load(Ordering::Relaxed)
         } else {
             !self.reads_back
@@ -145,7 +155,7 @@ impl Loaded {
 }
 
 /// The lists of steps within `step`.
-fn nested(step: &Step) -> impl Iterator<Item = &[Step]> {
+pub(crate) fn nested(step: &Step) -> impl Iterator<Item = &[Step]> {
     let (lists, more): (&[Vec<Step>], _) = match step {
         Step::Kernel { calls: steps, .. } | Step::Repeat { body: steps, .. } => (&[], Some(steps)),
         Step::While { condition, body, .. } => (std::slice::from_ref(condition), Some(body)),

@@ -1,6 +1,7 @@
 //! The plan executor: it issues a plan's steps on any device.
 
 mod exchange;
+mod feed;
 mod loaded;
 mod replay;
 
@@ -9,7 +10,7 @@ use std::mem::MaybeUninit;
 
 use fusee_plan::{Base, POLL, Place, Step};
 
-pub(crate) use self::loaded::Loaded;
+pub(crate) use self::loaded::{Loaded, nested};
 use self::replay::Replays;
 use crate::rendezvous::Seat;
 use crate::{Address, Device, Error, Result, catch_panic, trace};
@@ -114,7 +115,10 @@ impl Run<'_> {
                 // SAFETY: as for a kernel.
                 unsafe { loaded.code.routine(*routine, operands, results) }
             }
-            Step::Custom { operands, results, .. } => {
+            Step::Custom { call, operands, results, location } => {
+                if let Some(feed) = call.feed() {
+                    return self.feed(feed, operands, results, location);
+                }
                 let places = operands.iter().chain(results).map(|(_, place)| place);
                 let (addresses, _) = self.resolve(places, scratch);
                 // SAFETY: as for a kernel.

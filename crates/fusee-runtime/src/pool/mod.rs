@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use self::blocks::Blocks;
 pub use self::host::HostMemory;
-use crate::{Address, Error, ErrorKind, Result, lock};
+use crate::{Address, Error, ErrorKind, Process, Result, lock};
 
 /// A segment that stays empty for a whole period goes back to the system.
 const SWEEP_PERIOD: Duration = Duration::from_secs(3);
@@ -71,8 +71,8 @@ struct Shared {
 struct State {
     blocks: Blocks,
     stats: MemoryStats,
-    /// Whether a thread is watching the empty segments.
-    sweeping: bool,
+    /// The process in which a thread is watching the empty segments, if any.
+    sweeper: Option<Process>,
 }
 
 /// A block lent by a [`Pool`], which gets it back on drop. Its contents start undefined.
@@ -95,10 +95,11 @@ impl Drop for Allocation {
         let Some(block) = self.block else { return };
         let mut state = lock(&self.pool.0.state);
         state.stats.in_use -= state.blocks.give_back(block);
-        if !state.sweeping && state.blocks.has_empty_large_segment() {
+        let process = Some(Process::current());
+        if state.sweeper != process && state.blocks.has_empty_large_segment() {
             let pool = Arc::downgrade(&self.pool.0);
             let thread = std::thread::Builder::new().name("fusee-sweep".into());
-            state.sweeping = thread.spawn(move || sweep(&pool)).is_ok();
+            state.sweeper = thread.spawn(move || sweep(&pool)).ok().and(process);
         }
     }
 }
@@ -217,7 +218,7 @@ fn sweep(pool: &Weak<Shared>) {
         let previous = state.blocks.start_sweep();
         pool.release_empty(&mut state, previous);
         if !state.blocks.has_empty_large_segment() {
-            state.sweeping = false;
+            state.sweeper = None;
             return;
         }
     }
@@ -230,7 +231,8 @@ fn out_of_memory(bytes: usize, stats: &MemoryStats) -> Error {
     Error::new(ErrorKind::OutOfMemory, message)
 }
 
-fn human(bytes: usize) -> String {
+/// A size in the binary unit that suits it.
+pub(crate) fn human(bytes: usize) -> String {
     const UNITS: [&str; 7] = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     match bytes.max(1).ilog2() as usize / 10 {
         0 => format!("{bytes} bytes"),

@@ -3,8 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use fusee::internal::{Address, Allocation, Device, Event, catch_panic};
-use fusee::{Error, ErrorKind, Result};
+use fusee::internal::{Address, Allocation, Device, Error, ErrorKind, Event, Result, catch_panic};
 
 use crate::abi::error::kind_of;
 use crate::abi::{Header, Out};

@@ -4,8 +4,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::mem::offset_of;
 
-use fusee::internal::{Address, Attribute, Event, Type};
-use fusee::{DType, Error, Result};
+use fusee::internal::{Address, Attribute, DType, Error, Event, Result, Type};
 
 use super::Stage;
 use super::api::{API, Api, Invocation};

@@ -6,8 +6,7 @@ mod frame;
 
 use std::any::Any;
 
-use fusee::Result;
-use fusee::internal::{Address, CustomCall, Device, HostFunction, Type};
+use fusee::internal::{Address, CustomCall, Device, HostFunction, Result, Type};
 
 use self::api::{Failure, Invocation, States};
 use self::frame::{Attributes, Frame, Tensor};
