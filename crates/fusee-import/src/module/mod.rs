@@ -1,4 +1,4 @@
-//! An MLIR module in generic form: what the bytecode and the text reader both produce.
+//! An MLIR module in generic form: what all three readers produce.
 //!
 //! Everything sits in flat tables and borrows from the input. Operations carry StableHLO's names
 //! without a version, and VHLO's flat attributes. The readers guarantee that every id is in
@@ -84,6 +84,8 @@ pub(crate) enum Dialect {
     Chlo,
     Sdy,
     Check,
+    /// What HLO has and StableHLO lacks. No MLIR spells these.
+    Hlo,
     /// The operation's name is then kept whole, to be refused by it.
     Other,
 }

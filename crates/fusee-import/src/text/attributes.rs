@@ -15,7 +15,7 @@ const FLATTENED: [&str; 5] = [
 ];
 
 /// For each array of a convolution: its two lettered axes, and the name of its numbered ones.
-const CONVOLUTION_AXES: [([(&str, &str); 2], &str); 3] = [
+pub(crate) const CONVOLUTION_AXES: [([(&str, &str); 2], &str); 3] = [
     (
         [("b", "input_batch_dimension"), ("f", "input_feature_dimension")],
         "input_spatial_dimensions",

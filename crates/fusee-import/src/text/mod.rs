@@ -2,6 +2,7 @@
 
 mod attributes;
 mod dense;
+mod encoding;
 mod pretty;
 mod scanner;
 mod shardy;
@@ -16,24 +17,16 @@ use crate::module::{
     Attribute, AttributeId, MAX_DEPTH, Module, Name, Operation, Place, Region, Span, TypeId,
     ValueId,
 };
-use scanner::Scanner;
-pub(crate) use scanner::Source;
+pub(crate) use attributes::CONVOLUTION_AXES;
+pub(crate) use encoding::decode;
+pub(crate) use scanner::{Scanner, Source};
 
 /// Parses a whole text.
 pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
     let mut module = Module::default();
     module.attributes.push(Attribute::String(Cow::Borrowed(source.file.as_bytes())));
-    let mut parser = Parser {
-        input: Scanner::new(source),
-        module,
-        text: source.text,
-        line: (0, source.first_line),
-        values: FxHashMap::default(),
-        shadowed: Vec::new(),
-        type_ids: FxHashMap::default(),
-        aliases: FxHashMap::default(),
-        depth: 0,
-    };
+    let mut parser = Parser::new(module, Scanner::new(source));
+    (parser.text, parser.line) = (source.text, (0, source.first_line));
     let mut operations = Vec::new();
     while let Some(next) = parser.input.peek() {
         match next {
@@ -45,6 +38,14 @@ pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
     let mut module = parser.module;
     module.top.operations = Span::append(&mut module.operations, operations);
     Ok(module)
+}
+
+/// Parses the one attribute at `input`, which is within other text, into `module`.
+pub(crate) fn attribute<'a>(module: &mut Module<'a>, input: Scanner<'a>) -> Result<AttributeId> {
+    let mut parser = Parser::new(std::mem::take(module), input);
+    let attribute = parser.attribute(true);
+    *module = parser.module;
+    attribute
 }
 
 /// The first attribute is the name of the file.
@@ -85,6 +86,20 @@ struct Draft<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(module: Module<'a>, input: Scanner<'a>) -> Self {
+        Self {
+            input,
+            module,
+            text: "",
+            line: (0, 1),
+            values: FxHashMap::default(),
+            shadowed: Vec::new(),
+            type_ids: FxHashMap::default(),
+            aliases: FxHashMap::default(),
+            depth: 0,
+        }
+    }
+
     /// Runs a step that may recurse.
     fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_DEPTH {

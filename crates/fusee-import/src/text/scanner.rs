@@ -1,4 +1,4 @@
-//! Reads the tokens of MLIR text, and words errors with their place in it.
+//! Reads the tokens of text, and words errors with their place in it.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -10,7 +10,7 @@ const CONTEXT: usize = 60;
 
 /// A position in the text. Between calls it rests at the start of a token.
 #[derive(Clone, Copy)]
-pub(super) struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     source: Source<'a>,
     position: usize,
 }
@@ -51,11 +51,16 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes `length` bytes, and moves past the spaces and comments after them.
-    fn advance(&mut self, length: usize) -> &'a str {
+    pub fn advance(&mut self, length: usize) -> &'a str {
         let (taken, mut rest) = self.rest().split_at(length);
         rest = rest.trim_ascii_start();
-        while rest.starts_with("//") {
-            rest = rest.split_once('\n').map_or("", |(_, after)| after).trim_ascii_start();
+        loop {
+            rest = match rest.as_bytes() {
+                [b'/', b'/', ..] => rest.split_once('\n').map_or("", |(_, after)| after),
+                [b'/', b'*', ..] => rest[2..].split_once("*/").map_or("", |(_, after)| after),
+                _ => break,
+            }
+            .trim_ascii_start();
         }
         self.position = self.source.text.len() - rest.len();
         taken

@@ -44,7 +44,7 @@ impl<'a> Parser<'a> {
         }
         let name = if self.input.at("!") { self.input.identifier("!") } else { self.input.word() };
         Ok(match name.map_err(|_| start.expected("a type"))? {
-            "tensor" => self.tensor_type()?,
+            "tensor" | "memref" => self.tensor_type()?,
             "tuple" => Type::Tuple(self.list(["<", ">"], Self::ty)?),
             "complex" => {
                 self.input.expect("<")?;
@@ -55,9 +55,9 @@ impl<'a> Parser<'a> {
             "tf32" => Type::Tf32,
             "!stablehlo.token" => Type::Element(DType::Token),
             "!quant.uniform" => Type::Quantized(Box::new(self.quantization()?)),
-            name @ ("memref" | "!stablehlo.future") => {
+            "!stablehlo.future" => {
                 self.input.skip_brackets()?;
-                Type::Other(if name == "memref" { "buffer types" } else { "future types" })
+                Type::Other("future types")
             }
             name => match (element_named(name), self.type_ids.get(name)) {
                 (Some(dtype), _) => Type::Element(dtype),

@@ -84,6 +84,28 @@ pub(super) fn dot(b: &mut Builder, step: &Step) -> Result<Value> {
     general(b, step, operands, Default::default(), [smallvec![last], smallvec![0]])
 }
 
+/// A product over the last dimension, along which each operand's blocks have scales of their own.
+pub(super) fn block_scaled_dot(b: &mut Builder, step: &Step) -> Result<Value> {
+    let [lhs, rhs, lhs_scales, rhs_scales] = step.operands()?;
+    let mut dequantized = |x: Value, scales: Value| {
+        let (ty, given) = (b.ty(x).clone(), b.ty(scales).clone());
+        let suits = ty.dtype.is_float() && given.dtype.is_float() && given.rank() == 3;
+        let &[batch, rows, length] = &ty.shape[..] else {
+            return Err(Error::invalid(format!("an operand cannot be {ty}")));
+        };
+        let blocks = given.shape.last().copied().unwrap_or(0);
+        let divides = blocks > 0 && length.is_multiple_of(blocks);
+        ensure!(suits && divides && given.shape[..2] == [batch, rows], "{given} cannot scale {ty}");
+        let scales = b.broadcast(scales, &[batch, rows, blocks, length / blocks], &[0, 1, 2]);
+        let scales = b.reshape(scales, &ty.shape);
+        // An element and its scale have few enough bits that TF32 holds their product.
+        let [x, scales] = [x, scales].map(|x| b.convert(x, DType::F32));
+        Ok(b.binary(Binary::Mul, x, scales))
+    };
+    let operands = [dequantized(lhs, lhs_scales)?, dequantized(rhs, rhs_scales)?];
+    general(b, step, operands, [smallvec![0], smallvec![0]], [smallvec![2], smallvec![2]])
+}
+
 /// `ab,bc->ac` and the like, in which no operand repeats a label.
 pub(super) fn einsum(b: &mut Builder, step: &Step) -> Result<Value> {
     let equation = step.string("einsum_config")?;
@@ -186,8 +208,8 @@ pub(super) fn ragged_dot(b: &mut Builder, step: &Step) -> Result<Value> {
     Ok(b.transpose(value, &[&[group_dim], &rest[..]].concat()))
 }
 
-pub(super) fn convolution(b: &mut Builder, step: &Step) -> Result<Value> {
-    let [input, filter] = leading(step)?;
+/// The dimensions of a convolution's input, filter and output, in the order of [`Conv`]'s lists.
+pub(super) fn convolution_dims(step: &Step) -> Result<[Dims; 3]> {
     let axes = |first, second, spatial| -> Result<Dims> {
         let lettered = [step.natural(first)?, step.natural(second)?];
         Ok(lettered.into_iter().chain(step.dims(spatial)?).collect())
@@ -201,7 +223,12 @@ pub(super) fn convolution(b: &mut Builder, step: &Step) -> Result<Value> {
     )?;
     let output_dims =
         axes("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions")?;
+    Ok([input_dims, filter_dims, output_dims])
+}
 
+pub(super) fn convolution(b: &mut Builder, step: &Step) -> Result<Value> {
+    let [input, filter] = leading(step)?;
+    let [input_dims, filter_dims, output_dims] = convolution_dims(step)?;
     let spatial = &filter_dims[2..];
     let sizes =
         spatial.iter().map(|&dim| b.ty(filter).shape.get(dim).copied()).collect::<Option<Dims>>();

@@ -37,6 +37,10 @@ impl<'m, 'a> Translator<'m, 'a> {
                 self.combiners(step)?;
                 chlo::translate(self.builder(), name.base, step)
             }
+            (Dialect::Hlo, _) => {
+                self.combiners(step)?;
+                super::hlo::translate(self.builder(), step)
+            }
             (Dialect::Check, _) => self.check(step, Comparison::of_operation(name.base)),
             (Dialect::Vhlo | Dialect::Sdy | Dialect::Other, _) => Err(unknown(step)),
         }
@@ -50,7 +54,12 @@ impl<'m, 'a> Translator<'m, 'a> {
         if hidden { builder.try_add(Op::Barrier, &[value]) } else { super::one(value) }
     }
 
-    fn combiners(&mut self, step: &mut Step) -> Result<()> {
+    /// Translates the functions that an operation names, and the regions that it holds.
+    fn combiners(&mut self, step: &mut Step<'m, 'a>) -> Result<()> {
+        for name in self.module.elements(step.attribute("called_computations")) {
+            let name = name.as_str().ok_or_else(|| bad_attribute("called_computations"))?;
+            step.regions.push(self.function(name)?);
+        }
         for region in self.module.regions_of(step.operation) {
             let (frame, results) = self.frame(region, Access::Constants, &[])?;
             step.regions.push(frame.builder.finish(&results));
@@ -119,10 +128,7 @@ impl<'m, 'a> Translator<'m, 'a> {
         if let Some(check) = target.strip_prefix("check.") {
             return self.check(step, Comparison::of_target(check));
         }
-        for name in self.module.elements(step.attribute("called_computations")) {
-            let name = name.as_str().ok_or_else(|| bad_attribute("called_computations"))?;
-            step.regions.push(self.function(name)?);
-        }
+        self.combiners(step)?;
         custom_call::translate(self.builder(), target, step)
     }
 

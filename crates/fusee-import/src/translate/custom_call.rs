@@ -6,9 +6,9 @@ use fusee_graph::{
 };
 
 use super::formula::filled;
-use super::layout;
+use super::{hlo, layout, libraries};
 use super::step::{Step, bad_attribute, naturals};
-use super::{attention, chlo, linalg, loops, one, random};
+use super::{attention, chlo, contraction, linalg, loops, lstm, one, random, sparse};
 use crate::module::{Attribute, Dense, MAX_DEPTH, Module};
 
 /// How the names of cuDNN's attention targets start.
@@ -22,6 +22,9 @@ pub(super) fn translate(b: &mut Builder, target: &str, step: &mut Step) -> Resul
         .into_iter()
         .filter_map(|name| step.attribute(name))
         .find(|attribute| matches!(attribute, Attribute::Dictionary(_)));
+    if let Some(results) = libraries::translate(b, target, step).map_err(|e| named(e, target))? {
+        return Ok(results);
+    }
     let own = std::mem::replace(&mut step.configuration, configuration);
     if let Some(results) = known(b, target, step).map_err(|error| named(error, target))? {
         return Ok(results);
@@ -42,20 +45,30 @@ fn known(b: &mut Builder, target: &str, step: &Step) -> Result<Option<Values>> {
         | "SPMDShardToFullShape"
         | "LayoutConstraint"
         | "annotate_device_placement"
+        | "Pin"
+        | "Unpin"
         | "MoveToHost"
         | "MoveToDevice"
         | "InspectSharding" => Ok(step.args.iter().copied().take(step.results.len()).collect()),
-        "AllocateBuffer" => one(filled(b, &step.result()?, 0.0)),
-        "dce_sink" => Ok(Values::new()),
-        "CustomSPMDPartitioning" => {
+        "AllocateBuffer" | "CreateBuffer" => one(filled(b, &step.result()?, 0.0)),
+        // These only guide XLA's passes.
+        "dce_sink" | "control_dep" => Ok(Values::new()),
+        "CustomSPMDPartitioning" | "fused" | "__cudnn$fusion" => {
             b.try_add(Op::Call(step.regions::<1>()?[0].clone()), &step.args)
         }
         "ApproxTopK" => approximate_top_k(b, step),
         "mhlo.topk" => chlo::translate(b, "top_k", step),
+        "TopK" => {
+            let k = step.results.first().and_then(|ty| ty.shape.last().copied());
+            hlo::top_k(b, step, k.unwrap_or(0), true)
+        }
         "mhlo.erf" => chlo::translate(b, "erf", step),
         "mhlo.tan" => chlo::translate(b, "tan", step),
         "cpu_lgamma_ffi" | "cu_lgamma_ffi" => chlo::translate(b, "lgamma", step),
         "cpu_digamma_ffi" | "cu_digamma_ffi" => chlo::translate(b, "digamma", step),
+        "__op$block_scaled_dot" => one(contraction::block_scaled_dot(b, step)?),
+        "cudnn_rnn_ffi" | "cudnn_rnn_ffi_v2" => lstm::forward(b, step),
+        "cudnn_rnn_bwd_ffi" | "cudnn_rnn_bwd_ffi_v2" => lstm::backward(b, step),
         "cu_threefry2x32_ffi" => random::threefry_call(b, step),
         "cu_lu_pivots_to_permutation" => one(loops::pivots_to_permutation(b, step)?),
         "cu_cholesky_update_ffi" => loops::cholesky_update(b, step),
@@ -74,7 +87,10 @@ fn known(b: &mut Builder, target: &str, step: &Step) -> Result<Option<Values>> {
         _ if target.starts_with(ATTENTION) => {
             attention::translate(b, &target[ATTENTION.len()..], step)
         }
-        _ => return linalg::library_call(b, target, step),
+        _ => match sparse::call(b, target, step)? {
+            Some(results) => Ok(results),
+            None => return linalg::library_call(b, target, step),
+        },
     };
     results.map(Some)
 }
@@ -120,7 +136,7 @@ fn foreign(
     let mut args = step.args.clone();
     let orders = storage_orders(step, "operand_layouts", &b.types(&args))?;
     for (arg, order) in args.iter_mut().zip(orders) {
-        *arg = layout::store(b, *arg, &order);
+        *arg = b.store_in_order(*arg, &order);
     }
     let call = CustomCall {
         target: target.to_owned(),
@@ -133,13 +149,13 @@ fn foreign(
     for (result, order) in
         results.iter_mut().zip(storage_orders(step, "result_layouts", &step.results)?)
     {
-        *result = layout::load(b, *result, &order);
+        *result = b.load_in_order(*result, &order);
     }
     Ok(results)
 }
 
 /// For each of `types` that has a layout, its dimensions from the outermost in storage.
-fn storage_orders(step: &Step, name: &str, types: &[Type]) -> Result<Vec<Dims>> {
+pub(super) fn storage_orders(step: &Step, name: &str, types: &[Type]) -> Result<Vec<Dims>> {
     let order = |(layout, ty): (&Attribute, &Type)| {
         let dims = step.module.integers(layout).ok_or_else(|| bad_attribute(name))?;
         layout::order(naturals(&dims, name)?, ty)

@@ -13,7 +13,7 @@ use super::stablehlo::convert;
 use super::step::{Step, bad_attribute};
 
 /// Applies a routine, in `f32` if the matrices are narrower.
-fn routine(b: &mut Builder, kind: Linalg, args: &[Value]) -> Result<Values> {
+pub(super) fn routine(b: &mut Builder, kind: Linalg, args: &[Value]) -> Result<Values> {
     let narrow = args.first().map(|&a| b.dtype(a)).filter(|dtype| dtype.is_narrow_float());
     let recast = |b: &mut Builder, values: &[Value], from, to| -> Values {
         let pair = narrow.and(Option::zip(from, to));
@@ -81,7 +81,7 @@ fn routine_name(target: &str) -> Option<&str> {
 /// Whether an option is on. LAPACK gives it as a letter, and cuSOLVER as a flag of another name.
 fn option(step: &Step, lettered: &str, letter: u8, flag: &str) -> Result<bool> {
     match step.attribute(lettered) {
-        Some(_) => Ok(step.natural(lettered)? == letter.into()),
+        Some(_) => Ok(step.natural(lettered)? == usize::from(letter)),
         None => step.flag(flag),
     }
 }
@@ -119,8 +119,8 @@ fn describe(name: &str, step: &Step, real: bool) -> Result<Option<(Linalg, &'sta
                 Ok(b'C') => MatrixOp::Adjoint,
                 _ => return Err(bad_attribute("trans_x")),
             };
-            let left = step.natural("side")? == b'L'.into();
-            let unit_diagonal = step.natural("diag")? == b'U'.into();
+            let left = step.natural("side")? == usize::from(b'L');
+            let unit_diagonal = step.natural("diag")? == usize::from(b'U');
             (Linalg::TriangularSolve { left, lower, unit_diagonal, op }, &[Same(0)])
         }
         "geev" | "eig_real" | "eig_comp" => {

@@ -4,10 +4,11 @@ use std::f64::consts::TAU;
 
 use fusee_graph::DType::{U32, U64};
 use fusee_graph::{
-    Builder, Class, DType, Dims, Error, Result, Scalar, Type, Value, Values, ensure,
+    Binary, Builder, Class, DType, Dims, Error, Result, Scalar, Type, Value, Values, ensure,
 };
 
 use super::formula::{Term, formula};
+use super::lookup::repeat;
 use super::one;
 use super::step::Step;
 
@@ -149,7 +150,7 @@ pub(super) fn bit_generator(b: &mut Builder, step: &Step) -> Result<Values> {
 
 /// `rng` has no seed. Each one of a program draws from its own `stream`, the same on every run.
 pub(super) fn draw(b: &mut Builder, step: &Step, stream: u64) -> Result<Values> {
-    let ([first, second, _], result) = (step.operands()?, step.result()?);
+    let ([first, second], result) = (super::indexing::leading(step)?, step.result()?);
     let normal = step.choice("rng_distribution", &[("UNIFORM", false), ("NORMAL", true)])?;
     let dtype = result.dtype;
     let scalars = [first, second].iter().all(|&x| *b.ty(x) == Type::scalar(dtype));
@@ -187,4 +188,31 @@ pub(super) fn threefry_call(b: &mut Builder, step: &Step) -> Result<Values> {
     Ok(formula(b, operands, |[k0, k1, x, y]| {
         threefry([k0, k1], [x, y]).iter().map(|x| x.value).collect()
     }))
+}
+
+/// For each row of the floats `source`, `count` factors of `f32`: zero with probability `rate`, and
+/// else what keeps their mean at one.
+///
+/// cuDNN's calls have a constant seed, and count their runs to vary the draw. A program here has no
+/// such state, so each row is keyed by its own bits as well. The draw then changes as training goes
+/// on, and the call for the gradient, which has the same `source`, draws the same.
+pub(super) fn dropout(b: &mut Builder, source: Value, count: usize, rate: f64, seed: u32) -> Value {
+    let mut shape = b.shape(source);
+    let last = shape.len() - 1;
+    let column = b.iota(U32, &shape, last);
+    let hashes = formula(b, [source, column], |[x, column]| {
+        threefry([column.constant(seed); 2], [x.to(DType::F32).bits_as(U32), column])[0].value
+    });
+    let zero = b.scalar(Scalar::from_int(U32, 0));
+    let key = b.reduce(Binary::Xor, hashes, zero, &[last]);
+
+    shape[last] = count;
+    let key = repeat(b, key, &shape, &[last]);
+    let position = b.iota(U64, &[shape.iter().product()], 0);
+    let position = b.reshape(position, &shape);
+    let threshold = (rate * 2_f64.powi(32)) as u32;
+    formula(b, [key, position], |[key, position]| {
+        let [bits, _] = threefry([key, key.constant(seed)], halves(position));
+        (bits.ge(threshold).to(DType::F32) * (1.0 / (1.0 - rate))).value
+    })
 }
