@@ -10,6 +10,7 @@ mod dtype;
 mod elementwise;
 mod epilogue;
 mod error;
+mod exchange;
 mod feed;
 mod float;
 mod graph;
@@ -17,6 +18,7 @@ mod infer;
 mod literal;
 mod monoid;
 mod op;
+mod order;
 mod print;
 mod routine;
 mod sharding;
@@ -28,6 +30,7 @@ pub use dtype::{Class, DType};
 pub use elementwise::{Binary, Direction, Elementwise, Unary};
 pub use epilogue::{Activation, Epilogue};
 pub use error::{Error, ErrorKind, Location, Result};
+pub use exchange::{Channel, Exchange, Routes};
 pub use feed::Feed;
 pub use float::{FloatFormat, Specials};
 pub use graph::{Donation, Graph, Node, Program, Value, Values};
@@ -40,5 +43,5 @@ pub use routine::{
     Convolution, ConvolutionKind, Fft, FftKind, FilterLayout, Linalg, MatMul, MatrixOp, Routine,
     SingularVectors, Strided,
 };
-pub use sharding::{Axis, Cut, Exchange, Placement, Sharding};
+pub use sharding::{Axis, Cut, Placement, Sharding};
 pub use types::{Dims, Type, inverse, other_dims, pick, strides};

@@ -291,8 +291,7 @@ impl Op {
             Op::Call(_) => "call",
             Op::Barrier => "barrier",
             Op::CustomCall(_) => "custom_call",
-            Op::Exchange(Exchange::Rank) => "rank",
-            Op::Exchange(Exchange::Gather { .. }) => "all_gather",
+            Op::Exchange(exchange) => exchange.name(),
             Op::Placement(placement) => match **placement {
                 Placement::Constraint(_) => "sharding_constraint",
                 Placement::Manual { .. } => "manual_computation",
@@ -302,6 +301,7 @@ impl Op {
     }
 
     /// The regions that the operation holds.
+    #[inline]
     pub fn regions(&self) -> &[Region] {
         match self {
             Op::Reduce(_, region)
@@ -323,6 +323,7 @@ impl Op {
     }
 
     /// The regions that the operation holds, to be replaced.
+    #[inline]
     pub fn regions_mut(&mut self) -> &mut [Region] {
         match self {
             Op::Reduce(_, region)
@@ -344,9 +345,11 @@ impl Op {
     }
 
     /// Whether running the operation does more than give its results.
+    #[inline]
     pub fn has_effects(&self) -> bool {
         match self {
             Op::CustomCall(call) => call.has_effects,
+            Op::Exchange(exchange) => exchange.channel().is_some(),
             _ => self.regions().iter().any(|region| region.has_effects()),
         }
     }

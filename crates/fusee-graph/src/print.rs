@@ -127,7 +127,12 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Conv(conv) => format!("{conv:?}"),
         Op::Routine(routine) => format!("{routine:?}"),
         Op::CustomCall(call) => format!("{:?} {:?}", call.target, call.attributes),
-        Op::Exchange(Exchange::Gather { groups }) => format!("{groups:?}"),
+        Op::Exchange(exchange) => match exchange {
+            Exchange::Rank => return None,
+            Exchange::Gather { groups } | Exchange::Swap { groups } => format!("{groups:?}"),
+            Exchange::Permute { sources } => format!("sources={sources:?}"),
+            Exchange::Send(channel) | Exchange::Receive(channel) => format!("{channel:?}"),
+        },
         Op::Placement(placement) => match &**placement {
             Placement::Constraint(sharding) => format!("{sharding:?}"),
             Placement::Manual { axes, operands, results, .. } => {

@@ -128,19 +128,6 @@ impl Sharding {
     }
 }
 
-/// What passes between the devices that run one program.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Exchange {
-    /// `()`: this device's position, a `u32` scalar.
-    Rank,
-    /// `(x)`: the `x` of each member of this device's group, stacked in the group's order along a
-    /// new first dimension. It waits for the members of that group alone.
-    Gather {
-        /// Lists of positions, all of one length. Each device is in exactly one.
-        groups: Vec<Vec<usize>>,
-    },
-}
-
 /// What a program for several devices says of where its work is done. Partitioning removes these.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Placement {

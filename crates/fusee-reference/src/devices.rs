@@ -1,5 +1,6 @@
 //! Several devices that run one graph: a thread for each, and a channel from each to each.
 
+use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use fusee_graph::{DType, Error, Exchange, Graph, Literal, Result, Scalar, Type, ensure};
@@ -9,13 +10,20 @@ use crate::{Outside, Sums, interpret};
 /// One device's ends of the channels, by the position of the other end.
 pub(crate) struct Device {
     position: usize,
-    outgoing: Vec<Sender<Literal>>,
-    incoming: Vec<Receiver<Literal>>,
+    outgoing: Vec<Sender<(Option<u64>, Vec<u8>)>>,
+    incoming: Vec<Receiver<(Option<u64>, Vec<u8>)>>,
+    /// Pieces that came before their turn, with their senders and the program's channels.
+    early: RefCell<Vec<(usize, Option<u64>, Vec<u8>)>>,
 }
 
 /// Each device's results of `graph`, given each device's arguments.
 pub fn run_on_devices(graph: &Graph, args: &[Vec<Literal>]) -> Result<Vec<Vec<Literal>>> {
-    let device = |position| Device { position, outgoing: Vec::new(), incoming: Vec::new() };
+    let device = |position| Device {
+        position,
+        outgoing: Vec::new(),
+        incoming: Vec::new(),
+        early: RefCell::default(),
+    };
     let mut devices: Vec<Device> = (0..args.len()).map(device).collect();
     for from in 0..args.len() {
         for to in 0..args.len() {
@@ -40,21 +48,42 @@ pub fn run_on_devices(graph: &Graph, args: &[Vec<Literal>]) -> Result<Vec<Vec<Li
 impl Device {
     /// The result, of type `ty`, of an exchange.
     pub fn exchange(&self, exchange: &Exchange, args: &[Literal], ty: &Type) -> Result<Literal> {
-        let Exchange::Gather { groups } = exchange else {
+        let [operand] = args else {
             let rank = Scalar::from_int(DType::U32, self.position as i128);
             return Ok(Literal::from_fn(ty.clone(), |_| rank));
         };
         let count = self.outgoing.len();
-        ensure!(groups.concat().len() == count, "{groups:?} are not groups of {count} devices");
-        let members = || groups.iter().filter(|group| group.contains(&self.position)).flatten();
-        let ended = |member| Error::invalid(format!("device {member} ended before an exchange"));
-        for &member in members() {
-            self.outgoing[member].send(args[0].clone()).map_err(|_| ended(member))?;
+        ensure!(exchange.suits(count), "{exchange:?} is not for {count} devices");
+        let routes = exchange.routes(self.position, operand.bytes().len());
+        let channel = exchange.channel().map(|channel| channel.number);
+        let piece = |offset: usize| &operand.bytes()[offset..][..routes.bytes];
+        for &(peer, offset) in &routes.sends {
+            // A device that has ended needs nothing more.
+            let _ = self.outgoing[peer].send((channel, piece(offset).to_vec()));
         }
-        let mut bytes = Vec::with_capacity(ty.bytes());
-        for &member in members() {
-            bytes.extend(self.incoming[member].recv().map_err(|_| ended(member))?.bytes());
+        let mut bytes = vec![0; ty.bytes()];
+        if let Some([from, to]) = routes.stays {
+            bytes[to..][..routes.bytes].copy_from_slice(piece(from));
+        }
+        for &(peer, offset) in &routes.receives {
+            let piece = self.receive(peer, channel)?;
+            ensure!(piece.len() == routes.bytes, "device {peer} sent a tensor of another size");
+            bytes[offset..][..routes.bytes].copy_from_slice(&piece);
         }
         Literal::new(ty.clone(), bytes)
+    }
+
+    /// The oldest piece from `peer` on `channel`.
+    fn receive(&self, peer: usize, channel: Option<u64>) -> Result<Vec<u8>> {
+        let mut early = self.early.borrow_mut();
+        loop {
+            if let Some(at) = early.iter().position(|(from, on, _)| (*from, *on) == (peer, channel))
+            {
+                return Ok(early.remove(at).2);
+            }
+            let ended = |_| Error::invalid(format!("device {peer} ended before an exchange"));
+            let (on, piece) = self.incoming[peer].recv().map_err(ended)?;
+            early.push((peer, on, piece));
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use fusee_plan::{Plan, Step, Target};
 
-use crate::{Address, Pool, Result};
+use crate::{Address, Link, Node, Pool, Remote, Result, Team};
 
 /// What a device says about itself.
 #[derive(Clone, Debug)]
@@ -26,6 +26,11 @@ pub struct DeviceInfo {
 pub trait Fence: Send {
     /// Blocks until the work queued before this point has finished, and reports a fault in it.
     fn wait(&self) -> Result<()>;
+
+    /// Whether [`Fence::wait`] would return at once.
+    fn is_reached(&self) -> bool {
+        true
+    }
 }
 
 /// A processor and its memory.
@@ -80,8 +85,28 @@ pub trait Device: Send + Sync + 'static {
     /// Both ranges are this device's memory, they do not overlap, and the caller may write `to`.
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()>;
 
+    /// Makes the `u32` at `flag` nonzero now, ahead of the work that is queued.
+    ///
+    /// # Safety
+    /// That is this device's memory, which queued work only reads.
+    unsafe fn raise(&self, flag: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.upload(flag, &1u32.to_ne_bytes()) }
+    }
+
     /// Marks the stream's present end. `None` means that work finishes before its call returns.
     fn fence(&self) -> Result<Option<Box<dyn Fence>>> {
+        Ok(None)
+    }
+
+    /// Where it really is, if it stands for a device of another process.
+    fn remote(&self) -> Option<&Remote> {
+        None
+    }
+
+    /// The way from this device, at position `rank` of `team`, to the others. With none, exchanges
+    /// pass through the host's memory, which reaches only the devices of this process.
+    fn link(&self, _team: &Team, _rank: usize) -> Result<Option<Box<dyn Link>>> {
         Ok(None)
     }
 
@@ -136,16 +161,23 @@ pub trait Code: Send + Sync {
     }
 }
 
-/// Turns straight runs of steps into something that replays, such as a CUDA graph. The executor
-/// records only what has already run, and replays only while every address is the same.
+/// Turns steps into something that replays, such as a CUDA graph. The executor replays it only while
+/// every address is the same.
 pub trait Recorder {
     /// Whether a kernel, library or copy step may be recorded.
     fn can_record(&self, step: &Step) -> bool;
 
-    /// Calls `issue`. The kernels, routines and copies that it issues on this thread do not run, but
-    /// make up the recording, which must keep their workspaces. After an error they are issued
-    /// plainly instead.
-    fn record(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>>;
+    /// How many times a step can be issued for the cost of recording it.
+    fn plain_runs(&self) -> u32 {
+        2
+    }
+
+    /// Records `nodes`, which do not run yet. The recording keeps their workspaces, and its loops end
+    /// once the `u32` at `stop` is not zero. After an error the steps are issued plainly instead.
+    ///
+    /// # Safety
+    /// The addresses are those of the places that the plan gives these steps.
+    unsafe fn record(&self, nodes: &[Node], stop: Address) -> Result<Box<dyn Recording>>;
 }
 
 /// Steps that were recorded. It may be dropped while a replay is still in the stream.

@@ -13,7 +13,7 @@ use crate::interrupt::{Watch, interrupted};
 use crate::rendezvous::Seat;
 use crate::worker::STACK_BYTES;
 use crate::{
-    Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, catch_panic, census, lock,
+    Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, Team, catch_panic, census, lock,
 };
 
 /// Held while a launch enters its devices' queues. If two entered them in different orders, each
@@ -70,7 +70,8 @@ pub struct Footprint {
 }
 
 impl Executable {
-    /// Loads `plan` on each of `queues`, whose positions are their ranks.
+    /// Loads `plan` on each of `queues`, whose positions are their ranks. Those of other processes
+    /// load it themselves, and get no calls here.
     pub fn load(
         plan: Plan,
         queues: &[&Arc<Queue>],
@@ -78,12 +79,12 @@ impl Executable {
         dump: Option<Dump>,
     ) -> Result<Self> {
         let plan = Arc::new(plan);
-        let mut loaded = Vec::with_capacity(queues.len());
-        for (rank, queue) in queues.iter().enumerate() {
+        let (team, mut loaded) = (Team::of(queues), Vec::new());
+        for (rank, queue) in queues.iter().enumerate().filter(|&(rank, _)| team.is_local(rank)) {
             if queues[..rank].iter().any(|earlier| Arc::ptr_eq(earlier, queue)) {
                 return Err(Error::invalid("a program is assigned the same device twice"));
             }
-            let one = Loaded::new(queues, &loaded, &plan, linker, dump);
+            let one = Loaded::new(queue, (&team, rank), &loaded, &plan, linker, dump);
             loaded.push(Arc::new(one.map_err(|error| census::explain(error, &plan))?));
         }
         let result_types = plan.results.iter().map(|result| Arc::new(result.ty.clone())).collect();
@@ -147,14 +148,16 @@ impl Executable {
         };
 
         let gathers = self.loaded.iter().any(|loaded| loaded.gathers);
+        let count = self.loaded.first().map_or(0, |loaded| loaded.team.members.len());
         if gathers {
-            jobs.iter_mut().zip(Seat::all(given)).for_each(|(job, seat)| job.seat = Some(seat));
+            let seats = Seat::all(count, self.loaded.iter().map(|loaded| loaded.rank));
+            jobs.iter_mut().zip(seats).for_each(|(job, seat)| job.seat = Some(seat));
         }
         let calls_out = self.loaded.iter().any(|loaded| loaded.has_custom_calls());
         if calls_out && given > 1 {
             return run_side_by_side(jobs, calls).into_iter().zip(calls).map(finish).collect();
         }
-        let meets = gathers && given > 1;
+        let meets = gathers && count > 1;
         let _order = meets.then(|| lock(&LAUNCH_ORDER));
         let start = |(job, call): (Job, &Call)| {
             let can_start = || job.arguments.iter().flatten().all(|given| given.issued.is_ready());
@@ -256,6 +259,10 @@ fn run_side_by_side(jobs: Vec<Job>, calls: &[Call]) -> Vec<Result<Started>> {
 
 impl Job {
     fn run_here(mut self, context: &dyn Any) -> Result<Started> {
+        if self.loaded.link.is_some() {
+            // A link tells calls apart by their order alone.
+            self.loaded.queue.wait_until_issued()?;
+        }
         let mut memories = Vec::with_capacity(self.loaded.plan.results.len());
         self.run(context, &|| true, |memory| memories.push(memory))?;
         let done = self.loaded.queue.mark()?;
@@ -320,7 +327,7 @@ impl Job {
         let is_wanted = || is_wanted() || seat.is_needed_by_others();
         let outcome = catch_panic(|| self.issue(context, Some(&seat), &is_wanted, keep));
         seat.leave(&outcome);
-        outcome
+        self.loaded.link.iter().fold(outcome, |outcome, link| link.leave(outcome))
     }
 
     /// Issues the call unless it is interrupted, and makes its failure known.

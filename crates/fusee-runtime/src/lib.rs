@@ -15,7 +15,9 @@ mod pinned;
 mod pool;
 mod queue;
 mod rendezvous;
+mod script;
 mod strided;
+mod team;
 pub mod trace;
 mod worker;
 
@@ -31,7 +33,9 @@ pub use fork::Process;
 pub use host::{HostFunction, Linker};
 pub use pool::{Allocation, HostMemory, MemorySource, MemoryStats, Pool};
 pub use queue::Queue;
+pub use script::{Move, Node, Work};
 pub use strided::Strided;
+pub use team::{Cluster, Link, Member, Remote, Store, Team, Traffic};
 
 /// The address of a byte in a device's memory. On the CPU it is a pointer.
 pub type Address = usize;

@@ -54,6 +54,14 @@ impl Queue {
         Ok(event)
     }
 
+    /// Blocks until the calls that are queued have been issued.
+    pub fn wait_until_issued(&self) -> Result<()> {
+        let event = Event::pending();
+        let reached = event.clone();
+        self.issuer.push(move || reached.complete(Ok(())))?;
+        event.wait()
+    }
+
     /// Blocks until everything issued so far is done.
     pub fn synchronize(&self) -> Result<()> {
         self.device.fence()?.map_or(Ok(()), |fence| fence.wait())

@@ -1,25 +1,67 @@
 //! Where the devices of one launch meet, within one process.
 //!
-//! Each device has an inbox. Posting never blocks, and a message owns its bytes, so a device may
-//! leave at any moment. Waiting ends with the message, or with the reason that it cannot come.
+//! Each device has an inbox. Posting never blocks, and a message owns its bytes or holds a loan that
+//! can be ended, so a device may leave at any moment. Waiting ends with the message, or with the
+//! reason that it cannot come.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
 
-use crate::{Error, Result, lock};
+use crate::{Address, Error, Result, lock};
 
-/// What one device gives to one exchange.
+/// What a message is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tag {
+    /// One exchange of the program. Devices meet in these in the same order.
+    Step(usize),
+    /// A channel of the program. It keeps its own order.
+    Channel(u64),
+}
+
+/// What one device gives to another.
 #[derive(Clone)]
-pub(crate) struct Message {
-    /// Which exchange of the program it is for.
-    pub tag: usize,
-    pub bytes: Arc<Vec<u8>>,
+pub(crate) enum Message {
+    Bytes(Arc<Vec<u8>>),
+    /// The sender's own memory, from this offset.
+    Lent(Arc<Loan>, usize),
+    /// Only that the sender has come this far.
+    Signal,
+}
+
+/// Memory that others may read for as long as its [`Lender`] lives.
+pub(crate) struct Loan(RwLock<Option<Address>>);
+
+/// Dropping it waits for the reads in progress, and forbids further ones.
+pub(crate) struct Lender(Arc<Loan>);
+
+impl Loan {
+    pub fn of(address: Address) -> Lender {
+        Lender(Arc::new(Loan(RwLock::new(Some(address)))))
+    }
+
+    /// Calls `read` with the address, unless the loan has ended.
+    pub fn read<T>(&self, read: impl FnOnce(Address) -> T) -> Option<T> {
+        let address = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        address.map(read)
+    }
+}
+
+impl Lender {
+    pub fn share(&self) -> Arc<Loan> {
+        Arc::clone(&self.0)
+    }
+}
+
+impl Drop for Lender {
+    fn drop(&mut self) {
+        *self.0.0.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
 }
 
 #[derive(Default)]
 struct Member {
     /// With their senders, oldest first.
-    inbox: VecDeque<(usize, Message)>,
+    inbox: VecDeque<(usize, Tag, Message)>,
     /// Whose message it is blocked on. The sender clears this.
     awaits: Option<usize>,
     /// Whether its own results no longer depend on the launch going on.
@@ -41,28 +83,39 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    /// The seats of a new launch on `count` devices, by rank.
-    pub fn all(count: usize) -> Vec<Self> {
+    /// The seats at `ranks` of a new launch on `count` devices. The others are in other processes,
+    /// and are taken to need the launch to its end.
+    pub fn all(count: usize, ranks: impl Iterator<Item = usize>) -> Vec<Self> {
         let shared = Arc::new(Rendezvous {
             members: Mutex::new((0..count).map(|_| Member::default()).collect()),
             woken: (0..count).map(|_| Condvar::new()).collect(),
         });
-        (0..count).map(|rank| Self { rank, shared: Arc::clone(&shared) }).collect()
+        ranks.map(|rank| Self { rank, shared: Arc::clone(&shared) }).collect()
     }
 
-    /// Posts `message` to each of `ranks`.
-    pub fn send(&self, ranks: &[usize], message: &Message) {
+    /// Posts `message` to the device at `rank`.
+    pub fn send(&self, rank: usize, tag: Tag, message: Message) {
         let mut members = lock(&self.shared.members);
-        for &rank in ranks {
-            members[rank].inbox.push_back((self.rank, message.clone()));
-            if members[rank].awaits.take_if(|awaited| *awaited == self.rank).is_some() {
-                self.shared.woken[rank].notify_one();
+        members[rank].inbox.push_back((self.rank, tag, message));
+        if members[rank].awaits.take_if(|awaited| *awaited == self.rank).is_some() {
+            drop(members);
+            self.shared.woken[rank].notify_one();
+        }
+    }
+
+    /// Why `sender`, which has given up the exchange `tag`, did so.
+    pub fn failure_of(&self, sender: usize, tag: Tag) -> Error {
+        loop {
+            if let Err(error) = self.receive(sender, tag) {
+                return error;
             }
         }
     }
 
-    /// Waits for the next message from `sender`, which must be for the exchange `tag`.
-    pub fn receive(&self, sender: usize, tag: usize) -> Result<Arc<Vec<u8>>> {
+    /// Waits for the next message from `sender` on a channel, or else for the next that is on none,
+    /// which must be for the exchange `tag`.
+    pub fn receive(&self, sender: usize, tag: Tag) -> Result<Message> {
+        let competes = |other| other == tag || matches!((other, tag), (Tag::Step(_), Tag::Step(_)));
         let diverged = |how: &str| {
             Error::invalid(format!(
                 "the devices of a program took different paths: number {} waits in a collective \
@@ -74,9 +127,10 @@ impl Seat {
         loop {
             let own = &mut members[self.rank];
             own.awaits = None;
-            let position = own.inbox.iter().position(|(from, _)| *from == sender);
+            let position =
+                own.inbox.iter().position(|&(from, on, _)| from == sender && competes(on));
             match position.and_then(|position| own.inbox.remove(position)) {
-                Some((_, message)) if message.tag == tag => return Ok(message.bytes),
+                Some((_, on, message)) if on == tag => return Ok(message),
                 Some(_) => return Err(diverged("is in another")),
                 None => {}
             }
@@ -132,16 +186,21 @@ mod tests {
             outcome
         };
         std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                Seat::all(count).into_iter().map(|seat| scope.spawn(|| run(seat))).collect();
+            let threads: Vec<_> = Seat::all(count, 0..count)
+                .into_iter()
+                .map(|seat| scope.spawn(|| run(seat)))
+                .collect();
             threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         })
     }
 
     fn meet(seat: &Seat, group: &[usize], tag: usize) -> Result<()> {
-        seat.send(group, &Message { tag, bytes: Arc::new(vec![seat.rank as u8, tag as u8]) });
+        let message = Message::Bytes(Arc::new(vec![seat.rank as u8, tag as u8]));
+        group.iter().for_each(|&rank| seat.send(rank, Tag::Step(tag), message.clone()));
         group.iter().try_for_each(|&rank| {
-            seat.receive(rank, tag).map(|bytes| assert_eq!(*bytes, [rank as u8, tag as u8]))
+            let message = seat.receive(rank, Tag::Step(tag))?;
+            assert!(matches!(message, Message::Bytes(bytes) if *bytes == [rank as u8, tag as u8]));
+            Ok(())
         })
     }
 
@@ -170,21 +229,40 @@ mod tests {
 
     #[test]
     fn a_device_that_never_starts_is_not_waited_for() {
-        let first = Seat::all(2).remove(0);
+        let first = Seat::all(2, 0..2).remove(0);
         assert!(all_say(&[meet(&first, &[0, 1], 0)], "did not run"));
     }
 
     #[test]
     fn devices_that_take_different_paths_fail() {
         let mismatched = launch(2, |seat| meet(seat, &[0, 1], seat.rank));
-        let cycle = launch(3, |seat| seat.receive((seat.rank + 1) % 3, 0).map(drop));
+        let cycle = launch(3, |seat| seat.receive((seat.rank + 1) % 3, Tag::Step(0)).map(drop));
         let early = launch(2, |seat| if seat.rank == 0 { Ok(()) } else { meet(seat, &[0, 1], 0) });
         assert!(all_say(&[&mismatched, &cycle, &early[1..]].concat(), "different paths"));
     }
 
     #[test]
+    fn a_channel_keeps_an_order_of_its_own() {
+        let outcomes = launch(2, |seat| {
+            seat.send(1 - seat.rank, Tag::Channel(7), Message::Signal);
+            meet(seat, &[0, 1], 0)?;
+            seat.receive(1 - seat.rank, Tag::Channel(7)).map(drop)
+        });
+        assert!(outcomes.iter().all(Result::is_ok));
+    }
+
+    #[test]
+    fn a_loan_ends_with_its_lender() {
+        let lender = Loan::of(64);
+        let loan = lender.share();
+        assert_eq!(loan.read(|address| address), Some(64));
+        drop(lender);
+        assert_eq!(loan.read(|address| address), None);
+    }
+
+    #[test]
     fn a_launch_is_needed_until_no_device_is_wanted() {
-        let seats = Seat::all(3);
+        let seats = Seat::all(3, 0..3);
         assert!(seats[0].is_needed_by_others());
         seats[1].leave(&Ok(()));
         assert!(!seats[2].is_needed_by_others() && !seats[0].is_needed_by_others());

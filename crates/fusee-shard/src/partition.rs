@@ -1,230 +1,216 @@
-//! Builds the graph that each device runs, by the rule that is always right: gather the operands,
-//! compute the whole, and keep one's own tile. Only manual computations, and calls that ask for
-//! them, work on tiles.
-
-use std::sync::Arc;
+//! Builds the graph that each device runs: follows calls and control flow, removes placements, and
+//! leaves every other operation to [`Tiles`].
 
 use fusee_graph::{
-    Axis, Binary, Builder, DType, Direction, Elementwise, Exchange, Graph, Node, Op, Placement,
-    Region, Result, Scalar, Sharding, Type, Value, Values,
+    Builder, DType, Direction, Exchange, Graph, Node, Op, Placement, Region, Result, Scalar, Type,
+    Value, Values,
 };
-use rustc_hash::FxHashMap;
 
-use crate::axes::merged;
-use crate::propagate::Operands;
+use crate::Gathered;
+use crate::layout::Layout;
+use crate::propagate::{Choices, Visit};
+use crate::tiles::{Id, Tiles};
 
 /// `graph`, from one device's tiles of its parameters to that device's tiles of its results.
 pub(crate) fn local_graph(
     graph: &Graph,
     devices: usize,
-    parameters: &[Sharding],
-    results: &[Sharding],
-    operands: Operands,
-) -> Result<Region> {
-    let mut partitioner = Partitioner { devices, operands, ..Partitioner::default() };
-    let b = &mut Builder::new();
-    let mut tiles = Values::new();
-    for (ty, sharding) in graph.types(graph.parameters()).iter().zip(parameters) {
-        tiles.push(b.parameter(Type { dtype: ty.dtype, shape: sharding.tile_shape(&ty.shape)? }));
-    }
-    let args = partitioner.gather_each(b, &tiles, parameters)?;
-    let wholes = partitioner.inline(b, graph, &args)?;
-    let tiles = partitioner.tile_each(b, &wholes, results)?;
-    Ok(std::mem::take(b).finish(&tiles))
-}
-
-#[derive(Default)]
-struct Partitioner {
-    devices: usize,
-    operands: Operands,
-    /// For the graph being built: the tile that each gathered value came from. A value that is
-    /// only cut again in the same way then needs no exchange.
-    origins: FxHashMap<Value, (Sharding, Value)>,
-    /// Whether each region met so far holds a placement, at any depth.
-    placed: FxHashMap<*const Graph, bool>,
-}
-
-impl Partitioner {
-    fn has_placement(&mut self, op: &Op) -> bool {
-        let mut within = |region: &Region| {
-            if let Some(&known) = self.placed.get(&Arc::as_ptr(region)) {
-                return known;
-            }
-            let found = region.nodes().iter().any(|node| self.has_placement(&node.op));
-            self.placed.insert(Arc::as_ptr(region), found);
-            found
+    choices: &Choices,
+) -> Result<(Region, Vec<Gathered>)> {
+    let layouts = |values: &[Value], shardings: &[fusee_graph::Sharding]| {
+        let layout = |(&value, sharding): (&Value, &fusee_graph::Sharding)| {
+            let shape = &graph.ty(value).shape;
+            sharding.tile_shape(shape).map(|_| Layout::of(sharding, shape))
         };
-        match op {
-            Op::Placement(_) => true,
-            Op::CustomCall(call) => call.takes_tiles(),
-            _ => op.regions().iter().any(&mut within),
-        }
-    }
+        values.iter().zip(shardings).map(layout).collect::<Result<Vec<_>>>()
+    };
+    let parameters = layouts(graph.parameters(), &choices.parameters)?;
+    let results = layouts(graph.results(), &choices.results)?;
+    let mut partitioner = Partitioner { tiles: Tiles::new(devices), choices, visits: 0 };
+    let local = partitioner.region(graph, &parameters, &results)?;
+    Ok((local, partitioner.tiles.gathered))
+}
 
-    fn inline(&mut self, b: &mut Builder, graph: &Graph, args: &[Value]) -> Result<Values> {
-        b.replay(graph, args, |b, node, args| self.node(b, node, args))
-    }
+struct Partitioner<'a> {
+    tiles: Tiles,
+    choices: &'a Choices,
+    /// How many graphs have been entered. Propagation entered them in the same order.
+    visits: usize,
+}
 
-    fn region(&mut self, graph: &Graph) -> Result<Region> {
-        let outer = std::mem::take(&mut self.origins);
+/// The type of each result of a node, and how propagation would have it lie.
+type Results<'a> = [(&'a Type, Layout)];
+
+impl Partitioner<'_> {
+    /// `graph` on tiles, with its parameters and results in these layouts.
+    fn region(&mut self, graph: &Graph, parameters: &[Layout], to: &[Layout]) -> Result<Region> {
         let mut b = Builder::new();
-        let parameters = b.parameters_like(graph, graph.parameters());
-        let results = self.inline(&mut b, graph, &parameters)?;
-        self.origins = outer;
-        Ok(b.finish(&results))
+        let parameter = |(&value, layout): (&Value, &Layout)| {
+            let ty = graph.ty(value);
+            let tile = b.parameter(Type { dtype: ty.dtype, shape: layout.tile_shape(&ty.shape) });
+            self.tiles.hold(ty, layout.clone(), tile)
+        };
+        let args: Vec<Id> = graph.parameters().iter().zip(parameters).map(parameter).collect();
+        let returned = self.inline(&mut b, graph, &args)?;
+        let tiles = self.fetch_each(&mut b, &returned, to)?;
+        Ok(b.finish(&tiles))
     }
 
-    fn node(&mut self, b: &mut Builder, node: &Node, args: &[Value]) -> Result<Values> {
-        if !self.has_placement(&node.op) {
-            return b.try_add(node.op.clone(), args);
-        }
-        match &node.op {
-            Op::Call(callee) => self.inline(b, callee, args),
-            Op::CustomCall(_) => {
-                let chosen = self.operands.get_mut(&(node as *const Node));
-                let tiles = match chosen.and_then(|uses| uses.pop_front()) {
-                    Some(shardings) => self.tile_each(b, args, &shardings)?,
-                    None => args.into(),
-                };
-                b.try_add(node.op.clone(), &tiles)
-            }
-            Op::Placement(placement) => match &**placement {
-                Placement::Constraint(_) => Ok(args.into()),
-                Placement::Manual { axes, operands, results, body } => {
-                    let manual = |all: &[Sharding]| all.iter().map(|s| s.along(axes)).collect();
-                    let [operands, results]: [Vec<_>; 2] = [manual(operands), manual(results)];
-                    let tiles = self.tile_each(b, args, &operands)?;
-                    let tiles = self.inline(b, body, &tiles)?;
-                    self.gather_each(b, &tiles, &results)
-                }
-                Placement::Once { device, body } => self.once(b, *device, body, args),
-            },
-            op => {
-                let mut local = op.clone();
-                for (local, region) in local.regions_mut().iter_mut().zip(op.regions()) {
-                    *local = self.region(region)?;
-                }
-                b.try_add(local, args)
-            }
-        }
+    fn fetch_each(&mut self, b: &mut Builder, ids: &[Id], layouts: &[Layout]) -> Result<Values> {
+        ids.iter().zip(layouts).map(|(&id, layout)| self.tiles.fetch(b, id, layout)).collect()
     }
 
-    /// Runs `body` on `device` alone, and hands its results to all.
-    fn once(
+    fn hold_each(&mut self, results: &Results, layouts: &[Layout], tiles: &[Value]) -> Vec<Id> {
+        let each = results.iter().zip(layouts).zip(tiles);
+        each.map(|((result, layout), &tile)| self.tiles.hold(result.0, layout.clone(), tile))
+            .collect()
+    }
+
+    fn layouts(&self, ids: &[Id]) -> Vec<Layout> {
+        ids.iter().map(|&id| self.tiles.layout(id).clone()).collect()
+    }
+
+    fn inline(&mut self, b: &mut Builder, graph: &Graph, args: &[Id]) -> Result<Vec<Id>> {
+        let visit = self.choices.visit(self.visits);
+        self.visits += 1;
+        let (outer, uses) = (b.location.clone(), graph.use_counts());
+        let mut ids: Vec<Id> = Vec::with_capacity(graph.value_count());
+        for node in graph.nodes() {
+            let own = node.location.as_str().map(|_| &node.location);
+            b.location.clone_from(own.unwrap_or(&outer));
+            let operands: Vec<Id> = node.args.iter().map(|arg| ids[arg.index()]).collect();
+            match &node.op {
+                Op::Parameter(position, _) => ids.push(args[*position]),
+                Op::Call(callee) => ids.extend(self.inline(b, callee, &operands)?),
+                _ => ids.extend(self.node(b, graph, visit, &uses, node, &operands)?),
+            }
+        }
+        b.location = outer;
+        Ok(graph.results().iter().map(|result| ids[result.index()]).collect())
+    }
+
+    fn node(
         &mut self,
         b: &mut Builder,
-        device: usize,
-        body: &Graph,
-        args: &[Value],
-    ) -> Result<Values> {
-        let idle = Builder::region(&b.types(args), |b, _| {
-            let zeros = |ty: &Type| b.full(&ty.shape, Scalar::from_f64(ty.dtype, 0.0));
-            body.types(body.results()).iter().map(zeros).collect()
-        });
-        let rank = b.add(Op::Exchange(Exchange::Rank), &[]);
-        let other = b.compare_int(Direction::Ne, rank, device as i128);
-        let operands = [&[b.convert(other, DType::I32)], args].concat();
-        let mut results = b.try_add(Op::Case(vec![self.region(body)?, idle]), &operands)?;
-        let everyone = Exchange::Gather { groups: vec![(0..self.devices).collect()] };
-        for result in &mut results {
-            if b.dtype(*result) != DType::Token {
-                let stack = b.try_add(Op::Exchange(everyone.clone()), &[*result])?[0];
-                *result = member(b, stack, device);
+        graph: &Graph,
+        visit: Visit,
+        uses: &[u32],
+        node: &Node,
+        operands: &[Id],
+    ) -> Result<Vec<Id>> {
+        let results: Vec<_> = node.results().map(|v| (graph.ty(v), visit.layout(v))).collect();
+        let best = || results.iter().map(|result| result.1.clone()).collect::<Vec<_>>();
+        let (op, taken, given) = match &node.op {
+            Op::While([condition, body]) => {
+                // State that the program keeps as terms stays so.
+                let mut state = self.layouts(operands);
+                let carried = state.iter_mut().zip(best());
+                carried.filter(|(own, _)| own.terms.is_empty()).for_each(|(own, best)| *own = best);
+                let carried = state[..results.len()].to_vec();
+                let condition = self.region(condition, &state, &[Layout::whole(0)])?;
+                (Op::While([condition, self.region(body, &state, &carried)?]), state, carried)
             }
-        }
-        Ok(results)
-    }
-
-    fn gather_each(&mut self, b: &mut Builder, xs: &[Value], all: &[Sharding]) -> Result<Values> {
-        xs.iter().zip(all).map(|(&tile, sharding)| self.gather(b, tile, sharding)).collect()
-    }
-
-    fn tile_each(&self, b: &mut Builder, xs: &[Value], all: &[Sharding]) -> Result<Values> {
-        xs.iter().zip(all).map(|(&whole, sharding)| self.tile(b, whole, sharding)).collect()
-    }
-
-    /// `x` from each device that differs from this one along `axes` alone, stacked.
-    fn stack(
-        &self,
-        b: &mut Builder,
-        x: Value,
-        sharding: &Sharding,
-        axes: &[Axis],
-    ) -> Result<Value> {
-        let mut groups = Axis::groups(axes, self.devices);
-        groups.iter_mut().flatten().for_each(|slot| *slot = sharding.position(*slot));
-        Ok(b.try_add(Op::Exchange(Exchange::Gather { groups }), &[x])?[0])
-    }
-
-    /// This device's place along `axes`.
-    fn place(&self, b: &mut Builder, sharding: &Sharding, axes: &[Axis]) -> Value {
-        let mut table = vec![0; self.devices];
-        for slot in 0..self.devices {
-            table[sharding.position(slot)] = Axis::place(axes, slot);
-        }
-        b.by_rank(&table)
-    }
-
-    /// The whole of the tensor of which this device has `tile`.
-    fn gather(&mut self, b: &mut Builder, tile: Value, sharding: &Sharding) -> Result<Value> {
-        let mut whole = tile;
-        if !sharding.unreduced.is_empty() {
-            let terms = self.stack(b, whole, sharding, &sharding.unreduced)?;
-            whole = member(b, terms, 0);
-            for place in 1..Axis::count(&sharding.unreduced) {
-                let args = [whole, member(b, terms, place)];
-                whole = b.try_add(Op::Elementwise(Elementwise::Binary(Binary::Add)), &args)?[0];
+            Op::Case(branches) => {
+                let (mut taken, given) = (self.layouts(operands), best());
+                taken[0] = Layout::whole(0);
+                let local = branches.iter().map(|branch| self.region(branch, &taken[1..], &given));
+                (Op::Case(local.collect::<Result<_>>()?), taken, given)
             }
-        }
-        let axes: Vec<Axis> = sharding.cuts.iter().flat_map(|cut| cut.axes.clone()).collect();
-        if !axes.is_empty() {
-            let stack = self.stack(b, whole, sharding, &axes)?;
-            let (counts, extents) = (sharding.tile_counts(), b.shape(tile));
-            let grid = Op::Reshape(counts.iter().chain(&extents).copied().collect());
-            let grid = b.try_add(grid, &[stack])?[0];
-            let order: Vec<usize> = (0..counts.len()).flat_map(|d| [d, counts.len() + d]).collect();
-            let interleaved = b.transpose(grid, &order);
-            let shape: Vec<usize> = counts.iter().zip(&extents).map(|(n, size)| n * size).collect();
-            whole = b.reshape(interleaved, &shape);
-        }
-        if whole != tile {
-            self.origins.insert(whole, (sharding.clone(), tile));
-        }
-        Ok(whole)
-    }
-
-    /// This device's tile of `whole`. Of the terms of a sum, the first is all of it.
-    fn tile(&self, b: &mut Builder, whole: Value, sharding: &Sharding) -> Result<Value> {
-        if sharding.is_whole() {
-            return Ok(whole);
-        }
-        let axes = |s: &Sharding| {
-            let lists = s.cuts.iter().map(|cut| &cut.axes).chain([&s.unreduced]);
-            lists.map(|list| merged(list.clone())).collect::<Vec<_>>()
+            Op::Barrier => {
+                let mut layouts = self.layouts(operands);
+                let open = layouts.iter_mut().zip(best()).filter(|(own, _)| own.is_whole());
+                open.for_each(|(own, best)| *own = best);
+                (Op::Barrier, layouts.clone(), layouts)
+            }
+            Op::CustomCall(call) if call.takes_tiles() => {
+                let taken = node.args.iter().map(|&arg| visit.named_layout(arg)).collect();
+                (node.op.clone(), taken, wholes(&results))
+            }
+            Op::Placement(placement) => return self.placement(b, placement, operands, &results),
+            op => {
+                if let [result] = &results[..] {
+                    let is_constant = visit.is_constant(node.result(0)) && result.0.rank() > 0;
+                    let is_cheap = matches!(op, Op::Broadcast { .. } | Op::Iota(..))
+                        || is_constant && !operands.is_empty();
+                    let is_shared = |at: usize| uses[node.args[at].index()] > 1;
+                    let id = match is_cheap {
+                        true => self.tiles.defer(b, op, operands, result),
+                        false => self.tiles.apply_to_terms(b, op, operands, is_shared, result)?,
+                    };
+                    if let Some(id) = id {
+                        return Ok(vec![id]);
+                    }
+                }
+                return self.tiles.apply(b, op, operands, &results);
+            }
         };
-        if let Some((origin, tile)) = self.origins.get(&whole)
-            && origin.mesh == sharding.mesh
-            && axes(origin) == axes(sharding)
-        {
-            return Ok(*tile);
+        let tiles = self.fetch_each(b, operands, &taken)?;
+        let tiles = b.try_add(op, &tiles)?;
+        Ok(self.hold_each(&results, &given, &tiles))
+    }
+
+    fn placement(
+        &mut self,
+        b: &mut Builder,
+        placement: &Placement,
+        args: &[Id],
+        results: &Results,
+    ) -> Result<Vec<Id>> {
+        match placement {
+            Placement::Constraint(_) => {
+                let layouts = [results[0].1.clone()];
+                let tiles = self.fetch_each(b, args, &layouts)?;
+                Ok(self.hold_each(results, &layouts, &tiles))
+            }
+            Placement::Manual { axes, operands, results: leaving, body } => {
+                // Along its own axes the body has tiles. Along the others it is partitioned too.
+                let inside = self.choices.visit(self.visits);
+                let mut parameters = Vec::new();
+                for ((&arg, sharding), &value) in args.iter().zip(operands).zip(body.parameters()) {
+                    let outer = Layout::along(sharding, axes);
+                    let inner = outer.admit(inside.layout(value));
+                    let tile = self.tiles.fetch(b, arg, &outer.around(&inner))?;
+                    parameters.push(self.tiles.hold(body.ty(value), inner, tile));
+                }
+                let returned = self.inline(b, body, &parameters)?;
+                let join = |((id, sharding), (ty, _)): ((Id, _), &(&Type, _))| {
+                    let outer = Layout::along(sharding, axes);
+                    let inner = outer.admit(self.tiles.layout(id).clone());
+                    let tile = self.tiles.fetch(b, id, &inner)?;
+                    Ok(self.tiles.hold(ty, outer.around(&inner), tile))
+                };
+                returned.into_iter().zip(leaving).zip(results).map(join).collect()
+            }
+            Placement::Once { device, body } => {
+                let whole = |&value: &Value| Layout::whole(body.ty(value).rank());
+                let taken: Vec<Layout> = body.parameters().iter().map(whole).collect();
+                let args = self.fetch_each(b, args, &taken)?;
+                let given = once(b, self.tiles.devices, *device, body, &args)?;
+                Ok(self.hold_each(results, &wholes(results), &given))
+            }
         }
-        let shape = sharding.tile_shape(&b.shape(whole)).map_err(|error| error.at(&b.location))?;
-        let cuts = sharding.cuts.iter().enumerate().filter(|(_, cut)| !cut.axes.is_empty());
-        let places: Vec<_> = cuts.map(|(d, cut)| (d, self.place(b, sharding, &cut.axes))).collect();
-        let tile = b.tile(whole, &shape, &places);
-        if sharding.unreduced.is_empty() {
-            return Ok(tile);
-        }
-        let term = self.place(b, sharding, &sharding.unreduced);
-        let first = b.compare_int(Direction::Eq, term, 0);
-        // Only a negative zero leaves every sum as it is.
-        let (first, nothing) = (b.broadcast(first, &shape, &[]), b.float_like(tile, -0.0));
-        Ok(b.select(first, tile, nothing))
     }
 }
 
-/// What the member at `place` gave to `stack`.
-fn member(b: &mut Builder, stack: Value, place: usize) -> Value {
-    let given = b.slice_dim(stack, 0, place, place + 1);
-    b.reshape(given, &b.shape(stack)[1..])
+fn wholes(results: &Results) -> Vec<Layout> {
+    results.iter().map(|result| Layout::whole(result.0.rank())).collect()
+}
+
+/// Runs `body` on `device` alone, and hands its results to all.
+fn once(
+    b: &mut Builder,
+    devices: usize,
+    device: usize,
+    body: &Region,
+    args: &[Value],
+) -> Result<Values> {
+    let idle = Builder::region(&b.types(args), |b, _| {
+        let zeros = |ty: &Type| b.full(&ty.shape, Scalar::from_f64(ty.dtype, 0.0));
+        body.types(body.results()).iter().map(zeros).collect()
+    });
+    let rank = b.add(Op::Exchange(Exchange::Rank), &[]);
+    let other = b.compare_int(Direction::Ne, rank, device as i128);
+    let operands = [&[b.convert(other, DType::I32)], args].concat();
+    let results = b.try_add(Op::Case(vec![body.clone(), idle]), &operands)?;
+    results.into_iter().map(|result| b.permute(result, vec![device; devices])).collect()
 }

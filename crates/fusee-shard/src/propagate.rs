@@ -5,23 +5,58 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
-use fusee_graph::{Axis, Cut, Dims, Error, Graph, Node, Op, Placement, Program, Result, Sharding};
-use rustc_hash::FxHashMap;
+use fusee_graph::{
+    Axis, Cut, Dims, Error, Graph, Node, Op, Placement, Program, Result, Sharding, Value,
+};
 
 use crate::axes::{after, common, free, merged, named, split};
+use crate::layout::Layout;
 use crate::rules::Rule;
 
 /// The most operations that a program may have, with its calls written out.
 const MAX_OPERATIONS: usize = 1 << 22;
 
-/// For each node that works on tiles, its operands' shardings at each use of its graph, in order.
-pub(crate) type Operands = FxHashMap<*const Node, VecDeque<Vec<Sharding>>>;
-
-/// The shardings that partitioning needs, with no cut left open.
+/// What propagation has decided.
 pub(crate) struct Choices {
+    /// With no cut left open.
     pub parameters: Vec<Sharding>,
     pub results: Vec<Sharding>,
-    pub operands: Operands,
+    network: Network,
+}
+
+impl Choices {
+    /// One use of a graph. They are numbered as they are entered, from the program's own graph, and
+    /// the bodies of [`Placement::Once`] do not count.
+    pub fn visit(&self, number: usize) -> Visit<'_> {
+        Visit { network: &self.network, ids: &self.network.visits[number] }
+    }
+}
+
+/// The choices for the values of a graph, at one of its uses.
+#[derive(Clone, Copy)]
+pub(crate) struct Visit<'a> {
+    network: &'a Network,
+    ids: &'a [usize],
+}
+
+impl Visit<'_> {
+    fn tensor(&self, value: Value) -> &Tensor {
+        &self.network.tensors[self.ids[value.index()]]
+    }
+
+    pub fn layout(&self, value: Value) -> Layout {
+        Layout::of(&self.tensor(value).sharding, &self.tensor(value).shape)
+    }
+
+    /// As much of that layout as can be said in the names of the program's axes.
+    pub fn named_layout(&self, value: Value) -> Layout {
+        Layout::of(&self.tensor(value).closed(&self.network.ends), &self.tensor(value).shape)
+    }
+
+    /// Whether it is made from nothing, by operations that are cheap to repeat.
+    pub fn is_constant(&self, value: Value) -> bool {
+        self.tensor(value).constant
+    }
 }
 
 pub(crate) fn choose(program: &Program) -> Result<Choices> {
@@ -39,16 +74,13 @@ pub(crate) fn choose(program: &Program) -> Result<Choices> {
     });
     let returned = network.graph(graph, &parameters)?;
     network.equate(&returned, &results);
-    network.settle(|link| link.direct);
-    network.settle(|_| true);
+    for last in [Turn::Direct, Turn::Usual, Turn::Last] {
+        network.settle(last);
+    }
 
     let closed =
         |ids: &[usize]| ids.iter().map(|&id| network.tensors[id].closed(&network.ends)).collect();
-    let mut operands = Operands::default();
-    for (node, ids) in &network.on_tiles {
-        operands.entry(*node).or_default().push_back(closed(ids));
-    }
-    Ok(Choices { parameters: closed(&parameters), results: closed(&results), operands })
+    Ok(Choices { parameters: closed(&parameters), results: closed(&results), network })
 }
 
 struct Tensor {
@@ -91,16 +123,25 @@ impl Tensor {
 struct Link {
     rule: Rule,
     tensors: Vec<usize>,
-    /// Whether elements only pass through. Such links settle first, as they leave no choice.
-    direct: bool,
+    turn: Turn,
+}
+
+/// When a link starts to spread axes. Whatever is spread first stays.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Turn {
+    /// Elements only pass through, which leaves no choice.
+    Direct,
+    Usual,
+    /// A broadcast: its small operand should not decide how the large result lies.
+    Last,
 }
 
 #[derive(Default)]
 struct Network {
     tensors: Vec<Tensor>,
     links: Vec<Link>,
-    /// Each node met that works on tiles, with its operands.
-    on_tiles: Vec<(*const Node, Vec<usize>)>,
+    /// For each use of a graph, the tensor of each of its values.
+    visits: Vec<Vec<usize>>,
     /// The strides at which the axes that the program names begin and end.
     ends: BTreeSet<usize>,
     operations: usize,
@@ -120,20 +161,20 @@ impl Network {
         self.tensors.len() - 1
     }
 
-    fn link(&mut self, mut rule: Rule, tensors: Vec<usize>, direct: bool) {
+    fn link(&mut self, mut rule: Rule, tensors: Vec<usize>, turn: Turn) {
         for (dims, &id) in rule.tensors.iter_mut().zip(&tensors) {
             match self.tensors[id].constant {
                 true => dims.clear(),
                 false => self.tensors[id].links.push(self.links.len()),
             }
         }
-        self.links.push(Link { rule, tensors, direct });
+        self.links.push(Link { rule, tensors, turn });
     }
 
     /// Notes that each of `a` holds the elements of the same one of `b`.
     fn equate(&mut self, a: &[usize], b: &[usize]) {
         for (&a, &b) in a.iter().zip(b) {
-            self.link(Rule::same(&self.tensors[a].shape), vec![a, b], true);
+            self.link(Rule::same(&self.tensors[a].shape), vec![a, b], Turn::Direct);
         }
     }
 
@@ -143,6 +184,8 @@ impl Network {
         if self.operations > MAX_OPERATIONS {
             return Err(Error::limit(format!("the program has over {MAX_OPERATIONS} operations")));
         }
+        let visit = self.visits.len();
+        self.visits.push(Vec::new());
         let mut ids: Vec<usize> = Vec::with_capacity(graph.value_count());
         for node in graph.nodes() {
             let operands: Vec<usize> = node.args.iter().map(|arg| ids[arg.index()]).collect();
@@ -153,7 +196,9 @@ impl Network {
                 _ => ids.extend(self.node(graph, node, &operands)?),
             }
         }
-        Ok(graph.results().iter().map(|result| ids[result.index()]).collect())
+        let results = graph.results().iter().map(|result| ids[result.index()]).collect();
+        self.visits[visit] = ids;
+        Ok(results)
     }
 
     fn node(&mut self, graph: &Graph, node: &Node, operands: &[usize]) -> Result<Vec<usize>> {
@@ -173,19 +218,21 @@ impl Network {
                     self.equate(&given, &results);
                 }
             }
-            Op::CustomCall(call) if call.takes_tiles() => {
-                self.on_tiles.push((node, operands.into()))
-            }
             Op::Placement(placement) => return self.placement(placement, operands, results),
             op => {
-                let direct = matches!(op, Op::Elementwise(_) | Op::Reshape(_) | Op::Transpose(_));
-                let made = direct || operands.is_empty() || matches!(op, Op::Broadcast { .. });
+                let turn = match op {
+                    Op::Elementwise(_) | Op::Reshape(_) | Op::Transpose(_) => Turn::Direct,
+                    Op::Broadcast { .. } => Turn::Last,
+                    _ => Turn::Usual,
+                };
+                let made = turn != Turn::Usual || operands.is_empty();
                 if made && operands.iter().all(|&id| self.tensors[id].constant) {
                     results.iter().for_each(|&id| self.tensors[id].constant = true);
                 } else {
                     let values = node.args.iter().copied().chain(node.results());
-                    let rule = Rule::of(op, &values.map(shape).collect::<Vec<_>>(), operands.len());
-                    self.link(rule, [operands, &results].concat(), direct);
+                    let types: Vec<_> = values.map(|value| graph.ty(value)).collect();
+                    let rule = Rule::of(op, &types, operands.len());
+                    self.link(rule, [operands, &results].concat(), turn);
                 }
             }
         }
@@ -229,16 +276,16 @@ impl Network {
         let (whole, tile) = (self.tensor(&shape, Some(given)), self.tensor(&tile_shape, None));
         self.tensors[whole].sharding.replicated.extend(manual);
         self.tensors[tile].sharding.replicated.extend(manual);
-        self.link(Rule::tiled(&shape, &tile_shape), vec![whole, tile], true);
+        self.link(Rule::tiled(&shape, &tile_shape), vec![whole, tile], Turn::Direct);
         Ok((whole, tile))
     }
 
-    /// Applies the `chosen` links until none changes anything.
-    fn settle(&mut self, chosen: impl Fn(&Link) -> bool) {
+    /// Applies the links whose turn is `last` or earlier, until none changes anything.
+    fn settle(&mut self, last: Turn) {
         let mut queue: VecDeque<usize> = (0..self.links.len()).collect();
         let mut queued = vec![true; self.links.len()];
         while let Some(next) = queue.pop_front() {
-            if !chosen(&self.links[next]) {
+            if self.links[next].turn > last {
                 continue;
             }
             queued[next] = false;
@@ -286,11 +333,11 @@ impl Link {
     }
 
     fn claims(&self, tensors: &[Tensor]) -> Vec<Claim> {
-        let mut claims = vec![Claim::default(); self.rule.extents.len()];
+        let mut claims = vec![Claim::default(); self.rule.factors.len()];
         for (position, (&id, dims)) in self.tensors.iter().zip(&self.rule.tensors).enumerate() {
             let weight = (tensors[id].shape.iter().product(), Reverse(position));
             for (factors, cut) in dims.iter().zip(&tensors[id].sharding.cuts) {
-                for (factor, axes) in self.share_out(factors, &cut.axes) {
+                for (factor, axes) in self.rule.share_out(factors, &cut.axes) {
                     let claim = &mut claims[factor];
                     claim.weight = claim.weight.max(weight);
                     if after(&axes, &claim.axes).is_some() {
@@ -306,43 +353,16 @@ impl Link {
         claims
     }
 
-    /// The axes of each factor of a dimension. A factor gets some only if those before it are cut
-    /// down to single elements: otherwise its tiles would not be runs of the dimension.
-    fn share_out(&self, factors: &[usize], axes: &[Axis]) -> Vec<(usize, Vec<Axis>)> {
-        let (mut shares, mut rest) = (Vec::new(), axes.to_vec());
-        for (i, &factor) in factors.iter().enumerate() {
-            let (own, full) = self.fit(factors, i, &mut rest);
-            shares.extend((!own.is_empty()).then_some((factor, own)));
-            if !full {
-                break;
-            }
-        }
-        shares
-    }
-
-    /// Undoes [`Link::share_out`].
+    /// Undoes [`Rule::share_out`].
     fn compose(&self, factors: &[usize], claims: &[Claim]) -> Vec<Axis> {
         let mut axes = Vec::new();
         for (i, &factor) in factors.iter().enumerate() {
-            let (own, full) = self.fit(factors, i, &mut claims[factor].axes.clone());
+            let (own, full) = self.rule.fit(factors, i, &mut claims[factor].axes.clone());
             axes.extend(own);
             if !full {
                 break;
             }
         }
         merged(axes)
-    }
-
-    /// Takes from `axes` what factor `i` of a dimension can hold, and says whether that fills it.
-    /// The last holds any, since a dimension need not divide evenly.
-    fn fit(&self, factors: &[usize], i: usize, axes: &mut Vec<Axis>) -> (Vec<Axis>, bool) {
-        if i + 1 == factors.len() {
-            return (std::mem::take(axes), false);
-        }
-        let extent = self.rule.extents[factors[i]];
-        let (own, rest) = split(axes, extent);
-        *axes = rest;
-        let full = Axis::count(&own) == extent;
-        (own, full)
     }
 }

@@ -80,7 +80,8 @@ pub fn compile_program(
 
     write("graph.txt", &program.graph);
     let (program, shardings) = if given > 1 {
-        let Partitioned { program, parameters, results } = fusee_shard::partition(program, given)?;
+        let Partitioned { program, parameters, results, .. } =
+            fusee_shard::partition(program, given)?;
         write("partitioned.txt", &program.graph);
         (program, Some([parameters, results]))
     } else {

@@ -1,5 +1,6 @@
 //! The one way to make a graph. It infers types, and merges equal nodes as they are added.
 
+mod collective;
 mod shorthand;
 
 use std::hash::{BuildHasher, Hash, Hasher};

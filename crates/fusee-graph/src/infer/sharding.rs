@@ -6,21 +6,36 @@ use super::{Types, cloned, result_types, signature, wrong_operand_count};
 use crate::{DType, Exchange, Placement, Result, Sharding, Type, ensure};
 
 pub(super) fn exchange(exchange: &Exchange, args: &[&Type]) -> Result<Types> {
-    match (exchange, args) {
-        (Exchange::Rank, []) => Ok(smallvec![Type::scalar(DType::U32)]),
-        (Exchange::Gather { groups }, [x]) => {
-            let size = groups.first().map_or(0, Vec::len);
-            let mut members = groups.concat();
-            members.sort_unstable();
-            let even = size > 0 && groups.iter().all(|group| group.len() == size);
-            let complete = members.iter().copied().eq(0..members.len());
-            ensure!(even && complete, "the groups {groups:?} do not share out the devices evenly");
-            ensure!(x.dtype != DType::Token, "a token cannot be gathered");
-            let shape = [size].into_iter().chain(x.shape.iter().copied()).collect();
-            Ok(smallvec![Type { dtype: x.dtype, shape }])
+    let x = match (exchange, args) {
+        (Exchange::Rank, []) => return Ok(smallvec![Type::scalar(DType::U32)]),
+        (_, [x]) if *exchange != Exchange::Rank => *x,
+        _ => return Err(wrong_operand_count()),
+    };
+    ensure!(x.dtype != DType::Token, "a token cannot be exchanged");
+    let mut result = x.clone();
+    match exchange {
+        Exchange::Gather { groups } => result.shape.insert(0, group_size(groups)?),
+        Exchange::Swap { groups } => {
+            let rows = group_size(groups)?;
+            ensure!(x.shape.first() == Some(&rows), "{x} does not have {rows} rows");
         }
-        _ => Err(wrong_operand_count()),
+        Exchange::Permute { sources } => {
+            ensure!(sources.iter().all(|&at| at < sources.len()), "{sources:?} are not devices");
+        }
+        Exchange::Send(_) => result = Type::scalar(DType::Token),
+        Exchange::Rank | Exchange::Receive(_) => {}
     }
+    Ok(smallvec![result])
+}
+
+fn group_size(groups: &[Vec<usize>]) -> Result<usize> {
+    let size = groups.first().map_or(0, Vec::len);
+    let mut members = groups.concat();
+    members.sort_unstable();
+    let even = size > 0 && groups.iter().all(|group| group.len() == size);
+    let complete = members.iter().copied().eq(0..members.len());
+    ensure!(even && complete, "the groups {groups:?} do not share out the devices evenly");
+    Ok(size)
 }
 
 pub(super) fn placement(placement: &Placement, args: &[&Type]) -> Result<Types> {

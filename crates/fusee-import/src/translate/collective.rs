@@ -1,8 +1,8 @@
-//! Builds every collective from one gather, and from what each device then does alone.
+//! Translates collectives, sends and receives: which devices they name, and what they do.
 
 use fusee_graph::{
-    Axis, Binary, Builder, DType, Direction, Error, Exchange, Op, Result, Scalar, Value, Values,
-    ensure,
+    Axis, Binary, Builder, Channel, DType, Direction, Error, Exchange, Op, Result, Scalar, Type,
+    Value, Values, ensure,
 };
 
 use super::formula::filled;
@@ -13,7 +13,7 @@ use super::step::{Step, bad_attribute};
 use crate::module::Attribute;
 
 /// The operations that this file translates.
-pub(super) const NAMES: [&str; 10] = [
+pub(super) const NAMES: [&str; 12] = [
     "all_gather",
     "all_reduce",
     "all_to_all",
@@ -22,8 +22,10 @@ pub(super) const NAMES: [&str; 10] = [
     "collective_reduce",
     "cross-replica-sum",
     "partition_id",
+    "recv",
     "reduce_scatter",
     "replica_id",
+    "send",
 ];
 
 /// Lists of devices.
@@ -38,42 +40,62 @@ pub(super) fn translate<'m, 'a>(
     if let "partition_id" | "replica_id" = name {
         return one(own_id(b, devices, name == "replica_id"));
     }
+    if let "send" | "recv" = name {
+        if step.flag("is_host_transfer")? {
+            return Err(Error::unsupported(format!("{} with the host", step.operation.name)));
+        }
+        let numbering = Numbering::of(devices, step)?;
+        let sources = sources(&listed(devices, step, numbering.ids)?, &numbering, true)?;
+        let pairs = sources.iter().enumerate().filter_map(|(to, from)| Some([(*from)?, to]));
+        return transfer(b, step, pairs.collect());
+    }
     if devices.count() == 1 {
         return alone(b, step);
     }
-    if name == "collective_reduce" || step.flag("has_dynamic_root")? {
-        let name = step.operation.name;
-        return Err(Error::unsupported(format!("{name} with a root, among several devices")));
-    }
-    ensure!(step.args.len() == step.results.len(), "it needs one result for each operand");
+    let has_roots = step.flag("has_dynamic_root")?;
+    let operands = step.results.len() + usize::from(has_roots);
+    ensure!(step.args.len() == operands, "it needs one result for each operand");
     let numbering = Numbering::of(devices, step)?;
-    if let "collective_permute" | "collective_broadcast" = name {
-        let sources = sources(devices, step, &numbering)?;
-        return step.args.iter().map(|&x| receive(b, x, &numbering.spans, &sources)).collect();
+    let lists = listed(devices, step, numbering.ids)?;
+    if matches!(name, "collective_permute" | "collective_broadcast") && !has_roots {
+        let sources = sources(&lists, &numbering, name == "collective_permute")?;
+        return step.args.iter().map(|&x| receive(b, x, &sources)).collect();
     }
-    let groups = numbering.positions(&listed(devices, step, numbering.ids)?);
-    let each = |(&x, result): (&Value, &fusee_graph::Type)| {
+    let groups = numbering.positions(&lists);
+    let each = |(position, (&x, result)): (usize, (&Value, &Type))| {
         let x = convert(b, x, result.dtype)?;
         let rank = b.ty(x).rank();
         let dim = |name| match step.natural(name)? {
             dim if dim < rank => Ok(dim),
             _ => Err(bad_attribute(name)),
         };
-        let stack = gather(b, x, &groups)?;
+        let combiner = || step.regions::<1>().map(|[combiner]| combiner);
         match name {
-            "all_gather" => Ok(join(b, stack, dim("all_gather_dim")?)),
+            "all_gather" => b.all_gather(x, dim("all_gather_dim")?, &groups),
             "all_to_all" => {
-                let parts = own_part(b, stack, dim("split_dimension")? + 1, &groups)?;
-                Ok(join(b, parts, dim("concat_dimension")?))
+                b.all_to_all(x, dim("split_dimension")?, dim("concat_dimension")?, &groups)
             }
             "reduce_scatter" => {
-                let parts = own_part(b, stack, dim("scatter_dimension")? + 1, &groups)?;
-                combine(b, parts, step)
+                b.reduce_scatter(x, dim("scatter_dimension")?, &*combiner()?, &groups)
             }
-            _ => combine(b, stack, step),
+            "all_reduce" => b.all_reduce(x, &*combiner()?, result.dtype, &groups),
+            "collective_broadcast" => {
+                let (stack, root) = (b.stack(x, &groups)?, root(b, step, position)?);
+                Ok(b.row(stack, root))
+            }
+            "collective_reduce" => {
+                let total = b.all_reduce(x, &*combiner()?, result.dtype, &groups)?;
+                let (own, root) = (own_place(b, &groups), root(b, step, position)?);
+                let is_root = b.compare(Direction::Eq, own, root);
+                Ok(or_zeros(b, is_root, total))
+            }
+            _ => {
+                let add = Builder::combiner(Binary::Add, result.dtype);
+                b.all_reduce(x, &add, result.dtype, &groups)
+            }
         }
     };
-    step.args.iter().zip(&step.results).map(each).collect()
+    step.args.iter().zip(&step.results).enumerate().map(each).collect()
 }
 
 fn own_id(b: &mut Builder, devices: &Devices, replica: bool) -> Value {
@@ -99,8 +121,8 @@ fn alone(b: &mut Builder, step: &Step) -> Result<Values> {
 }
 
 fn list_name(step: &Step) -> &'static str {
-    let permutes = step.operation.name.is("collective_permute");
-    if permutes { "source_target_pairs" } else { "replica_groups" }
+    let pairs = matches!(step.operation.name.base, "collective_permute" | "send" | "recv");
+    if pairs { "source_target_pairs" } else { "replica_groups" }
 }
 
 /// What the ids in a collective's lists stand for: replicas, partitions or devices.
@@ -114,18 +136,19 @@ struct Numbering {
 impl Numbering {
     fn of(devices: &Devices, step: &Step) -> Result<Numbering> {
         let Devices { replicas, partitions, .. } = *devices;
-        let handle = step.attribute("channel_handle").and_then(|h| step.module.field(h, "handle"));
-        let channel = handle.or(step.attribute("channel_id")).and_then(Attribute::as_integer);
         let count = devices.count();
         let all: Vec<usize> = (0..count).collect();
         let (ids, spans) = match step.operation.name.base {
-            _ if channel.unwrap_or(0) <= 0 => {
+            _ if channel(step) <= 0 => {
                 let replicas_of = |partition| (partition..count).step_by(partitions).collect();
                 (replicas, (0..partitions).map(replicas_of).collect())
             }
-            "all_to_all" | "collective_permute" | "collective_broadcast" => {
-                (partitions, all.chunks(partitions).map(<[_]>::to_vec).collect())
-            }
+            "all_to_all"
+            | "collective_permute"
+            | "collective_broadcast"
+            | "collective_reduce"
+            | "send"
+            | "recv" => (partitions, all.chunks(partitions).map(<[_]>::to_vec).collect()),
             _ if step.flag("use_global_device_ids")? => (count, vec![all]),
             _ => (replicas, vec![all]),
         };
@@ -168,7 +191,7 @@ fn listed<'m, 'a>(devices: &Devices<'m, 'a>, step: &Step<'m, 'a>, ids: usize) ->
         if lists.is_empty() {
             lists.push((0..ids).collect());
         }
-        if !step.operation.name.is("collective_broadcast") {
+        if !step.operation.name.is("collective_broadcast") || step.flag("has_dynamic_root")? {
             ensure!(lists.concat().len() == ids, "{name} does not list each of {ids} ids once");
             if lists.iter().any(|list| list.len() != lists[0].len()) {
                 return Err(Error::unsupported("groups of devices of unequal sizes"));
@@ -178,18 +201,13 @@ fn listed<'m, 'a>(devices: &Devices<'m, 'a>, step: &Step<'m, 'a>, ids: usize) ->
     Ok(lists)
 }
 
-/// For each device, the id from which it receives, if any.
-fn sources<'m, 'a>(
-    devices: &Devices<'m, 'a>,
-    step: &Step<'m, 'a>,
-    numbering: &Numbering,
-) -> Result<Vec<Option<usize>>> {
-    let skipped = usize::from(step.operation.name.is("collective_permute"));
-    let mut sources = vec![None; devices.count()];
-    for list in listed(devices, step, numbering.ids)? {
-        for &target in list.iter().skip(skipped) {
+/// For each device, the device from which it receives, if any.
+fn sources(lists: &Groups, numbering: &Numbering, permutes: bool) -> Result<Vec<Option<usize>>> {
+    let mut sources = vec![None; numbering.spans.concat().len()];
+    for list in lists {
+        for &target in list.iter().skip(permutes.into()) {
             for span in &numbering.spans {
-                let earlier = sources[span[target]].replace(list[0]);
+                let earlier = sources[span[target]].replace(span[list[0]]);
                 ensure!(earlier.is_none(), "{target} receives twice");
             }
         }
@@ -197,63 +215,65 @@ fn sources<'m, 'a>(
     Ok(sources)
 }
 
-/// The `x` of each device's source in its span, or zeros.
-fn receive(b: &mut Builder, x: Value, spans: &Groups, sources: &[Option<usize>]) -> Result<Value> {
-    let stack = gather(b, x, spans)?;
-    let none = spans[0].len();
-    let source = b.by_rank(&sources.iter().map(|id| id.unwrap_or(none)).collect::<Vec<_>>());
-    let received = b.row(stack, source);
+/// The `x` of each device's source, or zeros.
+fn receive(b: &mut Builder, x: Value, sources: &[Option<usize>]) -> Result<Value> {
+    let own = sources.iter().enumerate().map(|(own, source)| source.unwrap_or(own));
+    let received = b.permute(x, own.collect())?;
     if !sources.contains(&None) {
         return Ok(received);
     }
-    let receives = b.compare_int(Direction::Ne, source, none as i128);
-    let (receives, zeros) = (b.broadcast(receives, &b.shape(x), &[]), b.int_like(x, 0));
-    Ok(b.select(receives, received, zeros))
+    let receives: Vec<usize> = sources.iter().map(|source| source.is_some().into()).collect();
+    let receives = b.by_rank(&receives);
+    let receives = b.compare_int(Direction::Ne, receives, 0);
+    Ok(or_zeros(b, receives, received))
 }
 
-fn gather(b: &mut Builder, x: Value, groups: &Groups) -> Result<Value> {
-    Ok(b.try_add(Op::Exchange(Exchange::Gather { groups: groups.clone() }), &[x])?[0])
+/// `x` where the scalar `condition` holds, and zeros elsewhere.
+fn or_zeros(b: &mut Builder, condition: Value, x: Value) -> Value {
+    let (condition, zeros) = (b.broadcast(condition, &b.shape(x), &[]), b.int_like(x, 0));
+    b.select(condition, x, zeros)
 }
 
-/// The rows of `stack`, joined along their dimension `dim`.
-fn join(b: &mut Builder, stack: Value, dim: usize) -> Value {
-    let mut shape = b.shape(stack);
-    let order: Vec<usize> = (1..=dim).chain([0]).chain(dim + 1..shape.len()).collect();
-    let members = shape.remove(0);
-    shape[dim] *= members;
-    let adjacent = b.transpose(stack, &order);
-    b.reshape(adjacent, &shape)
-}
-
-/// Cuts `dim` into a part for each member of a group, and gives this device's.
-fn own_part(b: &mut Builder, x: Value, dim: usize, groups: &Groups) -> Result<Value> {
-    let (mut shape, members) = (b.shape(x), groups[0].len());
-    ensure!(shape[dim].is_multiple_of(members), "{} does not divide by {members}", shape[dim]);
-    shape[dim] /= members;
-    let mut places = vec![0; groups.len() * members];
+/// This device's place in its group, an `i32` scalar.
+fn own_place(b: &mut Builder, groups: &Groups) -> Value {
+    let mut places = vec![0; groups.concat().len()];
     for (place, &device) in groups.iter().flat_map(|group| group.iter().enumerate()) {
         places[device] = place;
     }
-    let place = b.by_rank(&places);
-    Ok(b.tile(x, &shape, &[(dim, place)]))
+    b.by_rank(&places)
 }
 
-/// Combines the rows of `stack` from first to last, so that every member gets the same bits.
-fn combine(b: &mut Builder, stack: Value, step: &Step) -> Result<Value> {
-    let (shape, dtype) = (b.shape(stack), b.dtype(stack));
-    let combiner = match step.operation.name.base {
-        "cross-replica-sum" => Builder::combiner(Binary::Add, dtype),
-        _ => step.regions::<1>()?[0].clone(),
+/// The place in each group of the root of the operand at `position`.
+fn root(b: &mut Builder, step: &Step, position: usize) -> Result<Value> {
+    let Some(&roots) = step.args.get(step.results.len()) else {
+        return Ok(b.scalar(Scalar::from_int(DType::I32, 0)));
     };
-    let ends = [combiner.parameters(), combiner.results()];
-    let typed = ends.concat().into_iter().all(|value| combiner.ty(value).dtype == dtype);
-    ensure!(typed && ends.map(<[_]>::len) == [2, 1], "its region does not combine two {dtype}");
-    let row = |b: &mut Builder, member: usize| {
-        let row = b.slice_dim(stack, 0, member, member + 1);
-        b.reshape(row, &shape[1..])
-    };
-    (1..shape[0]).try_fold(row(b, 0), |total, member| {
-        let next = row(b, member);
-        Ok(b.map(&combiner, &shape[1..], &[total, next])?[0])
-    })
+    let wanted = Type::new(DType::I32, &[step.results.len()]);
+    ensure!(*b.ty(roots) == wanted, "its roots are not {wanted}");
+    let root = b.slice_dim(roots, 0, position, position + 1);
+    Ok(b.reshape(root, &[]))
+}
+
+/// A send or a receive between devices, each of `pairs` being a source and its target.
+pub(super) fn transfer(b: &mut Builder, step: &Step, pairs: Vec<[usize; 2]>) -> Result<Values> {
+    let channel = Channel { number: channel(step) as u64, pairs };
+    let mut results = Values::new();
+    if step.operation.name.is("send") {
+        for &x in step.args.split_last().map_or(&[][..], |(_, data)| data) {
+            b.try_add(Op::Exchange(Exchange::Send(channel.clone())), &[x])?;
+        }
+    } else {
+        for ty in step.results.split_last().map_or(&[][..], |(_, data)| data) {
+            let zeros = filled(b, ty, 0.0);
+            results.extend(b.try_add(Op::Exchange(Exchange::Receive(channel.clone())), &[zeros])?);
+        }
+    }
+    results.push(b.token());
+    Ok(results)
+}
+
+/// The number of the operation's channel; 0 if it has none.
+pub(super) fn channel(step: &Step) -> i64 {
+    let handle = step.attribute("channel_handle").and_then(|h| step.module.field(h, "handle"));
+    handle.or(step.attribute("channel_id")).and_then(Attribute::as_integer).unwrap_or(0)
 }

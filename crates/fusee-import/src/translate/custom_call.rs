@@ -6,9 +6,9 @@ use fusee_graph::{
 };
 
 use super::formula::filled;
-use super::{hlo, layout, libraries};
 use super::step::{Step, bad_attribute, naturals};
 use super::{attention, chlo, contraction, linalg, loops, lstm, one, random, sparse};
+use super::{hlo, layout, libraries};
 use crate::module::{Attribute, Dense, MAX_DEPTH, Module};
 
 /// How the names of cuDNN's attention targets start.

@@ -81,11 +81,6 @@ pub(crate) fn program(module: &Module) -> Result<Program> {
                 let mode = module.entry(attributes, "mhlo.layout_mode").and_then(Attribute::as_str);
                 orders[i] = layout::order_of_mode(mode.unwrap_or_default(), graph.ty(value))?;
                 if devices.count() > 1 {
-                    if orders[i].is_some() {
-                        return Err(Error::unsupported(
-                            "layouts other than row-major on several devices",
-                        ));
-                    }
                     shardings[i] = devices.declared(attributes, graph.ty(value).rank())?;
                 }
             }
@@ -93,7 +88,9 @@ pub(crate) fn program(module: &Module) -> Result<Program> {
             return Err(Error::unsupported("tuples as arguments or results on several devices"));
         }
     }
-    layout::apply_orders(&mut program);
+    if program.devices == 1 {
+        program.apply_orders();
+    }
     Ok(program)
 }
 

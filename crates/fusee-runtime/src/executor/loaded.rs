@@ -10,8 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::identity;
 use super::replay::ReplayCache;
+use super::stop::Stops;
 use crate::host::Linked;
-use crate::{Address, Allocation, Buffer, Code, Dump, Error, Linker, Queue, Result};
+use crate::{Address, Allocation, Buffer, Code, Dump, Error, Link, Linker, Queue, Result, Team};
 
 /// A call this short runs on its caller's thread. Handing it to another thread and back takes tens
 /// of microseconds, which would show.
@@ -26,7 +27,9 @@ pub(crate) struct Loaded {
     pub plan: Arc<Plan>,
     pub code: Arc<dyn Code>,
     /// The device's position among those of the executable.
-    pub(super) rank: usize,
+    pub rank: usize,
+    pub team: Team,
+    pub link: Option<Box<dyn Link>>,
     /// Whether some step waits for other devices.
     pub gathers: bool,
     /// The feeds that some step uses.
@@ -38,22 +41,23 @@ pub(crate) struct Loaded {
     /// The most addresses that steps within each other hold at once.
     pub(super) scratch_len: usize,
     pub(super) replays: ReplayCache,
+    pub(super) stops: Stops,
     /// Whether some step waits for a value from the device.
     reads_back: bool,
     is_brief: AtomicBool,
 }
 
 impl Loaded {
-    /// Loads `plan` on the first of `queues` that the `earlier` ones are not for.
+    /// Loads `plan` on `queue`, at position `rank` of `team`. The `earlier` ones may share code.
     pub fn new(
-        queues: &[&Arc<Queue>],
+        queue: &Arc<Queue>,
+        (team, rank): (&Team, usize),
         earlier: &[Arc<Self>],
         plan: &Arc<Plan>,
         linker: &dyn Linker,
         dump: Option<Dump>,
     ) -> Result<Self> {
-        let (rank, mut gathers) = (earlier.len(), false);
-        let (queue, device) = (queues[rank], queues[rank].device());
+        let (device, mut gathers) = (queue.device(), false);
         let (mut linked, mut scratch_len, mut reads_back) = (FxHashMap::default(), 0, false);
         let mut feeds = Vec::new();
         let mut pending = vec![(&plan.steps[..], 0)];
@@ -71,12 +75,11 @@ impl Loaded {
                         linked.insert(identity(step), Linked::new(linker, call, &types, location)?);
                         operands.len() + results.len()
                     }
-                    Step::Exchange { exchange: Exchange::Gather { groups }, .. } => {
-                        let count = queues.len();
-                        if let Some(absent) = groups.iter().flatten().find(|&&at| at >= count) {
-                            return Err(Error::invalid(format!(
-                                "a collective names device {absent}, but the program has {count}"
-                            )));
+                    Step::Exchange { exchange, .. } if *exchange != Exchange::Rank => {
+                        let (name, count) = (exchange.name(), team.members.len());
+                        if !exchange.suits(count) {
+                            let message = format!("a {name} is not for the {count} devices given");
+                            return Err(Error::invalid(message));
                         }
                         gathers = true;
                         0
@@ -87,6 +90,11 @@ impl Loaded {
                 reads_back |= matches!(step, Step::While { .. } | Step::Case { .. });
                 pending.extend(nested(step).map(|steps| (steps, held + own)));
             }
+        }
+
+        let link = if gathers { device.link(team, rank)? } else { None };
+        if gathers && link.is_none() && team.cluster.is_some() {
+            return Err(Error::unsupported("this kind of device cannot reach other processes"));
         }
 
         let is_host = |queue: &Queue| queue.device().info().is_host;
@@ -116,6 +124,8 @@ impl Loaded {
             plan: Arc::clone(plan),
             code,
             rank,
+            team: team.clone(),
+            link,
             gathers,
             feeds,
             constants: plan.constants.iter().map(place).collect::<Result<_>>()?,
@@ -123,6 +133,7 @@ impl Loaded {
             linked,
             scratch_len,
             replays: ReplayCache::default(),
+            stops: Stops::new(plan, device),
             reads_back,
             is_brief: AtomicBool::new(plan.work.is_some_and(|work| work <= BRIEF_WORK)),
         })
@@ -139,7 +150,7 @@ impl Loaded {
         } else if self.queue.device().info().is_host {
             self.is_brief.load(Ordering::Relaxed)
         } else {
-            !self.reads_back
+            !self.reads_back && !self.stops.are_long
         }
     }
 

@@ -1,6 +1,6 @@
 //! Each collective, in a manual computation whose devices hold `[1, 2]`, `[3, 4]` and so on.
 
-use crate::{partitioned, run};
+use crate::{partitioned, run, travels};
 
 const GLOBAL: &str = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>";
 
@@ -32,7 +32,7 @@ fn check<const N: usize>(name: &str, attributes: &str, expected: [[i32; N]; 4]) 
     let partitioned = partitioned(&program(name, attributes, N)).unwrap();
     assert_eq!(run(&partitioned, [&[1, 2], &[3, 4], &[5, 6], &[7, 8]]), expected);
     let nodes = partitioned.program.graph.nodes();
-    assert_eq!(nodes.iter().filter(|node| node.op.name() == "all_gather").count(), 1);
+    assert_eq!(nodes.iter().filter(|node| travels(&node.op)).count(), 1);
 }
 
 const PAIRS: &str = "replica_groups = dense<[[2, 0], [1, 3]]> : tensor<2x2xi64>";

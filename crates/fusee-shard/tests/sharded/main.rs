@@ -3,8 +3,10 @@
 mod collectives;
 mod placement;
 mod propagation;
+mod random;
+mod work;
 
-use fusee_graph::{DType, Literal, Result, Scalar, Type};
+use fusee_graph::{DType, Exchange, Literal, Op, Result, Scalar, Type};
 use fusee_shard::{Partitioned, partition};
 
 /// Reads and partitions `function`, for four devices in any of three meshes.
@@ -18,6 +20,11 @@ fn partitioned(function: &str) -> Result<Partitioned> {
         }}"#
     );
     partition(fusee_import::read(text.as_bytes())?, 4)
+}
+
+/// Whether `op` moves bytes between devices.
+fn travels(op: &Op) -> bool {
+    matches!(op, Op::Exchange(exchange) if *exchange != Exchange::Rank)
 }
 
 /// Each device's elements of the first result, given each device's of the only parameter.
