@@ -5,13 +5,14 @@ use std::{array, slice};
 use fusee_graph::{self as graph, DType, FilterLayout, Routine, Type};
 use fusee_plan::LibraryCall;
 use fusee_routines::{
-    Argsort, Convolution, ConvolutionAxis, ConvolutionKind, Factorisation, Fft, FftKind, Layout,
-    Linalg, MatrixOp, Number, Product, SingularVectors, Workers,
+    Activation, Addend, Argsort, Convolution, ConvolutionAxis, ConvolutionKind, Epilogue,
+    Factorisation, Fft, FftKind, Layout, Linalg, MatrixOp, Narrow, Number, Operands, Product,
+    SingularVectors, Workers,
 };
 use fusee_runtime::{Address, Error, Result};
 
 enum Prepared {
-    Product(Product),
+    Product(Product, graph::Epilogue),
     Convolution(Convolution),
     Fft(Fft),
     Argsort(Argsort),
@@ -22,7 +23,7 @@ enum Prepared {
 pub(crate) struct Library {
     routine: Prepared,
     /// The length of each operand and result; zero for those that the routine lacks.
-    operand_bytes: [usize; 3],
+    operand_bytes: [usize; 4],
     result_bytes: [usize; 4],
 }
 
@@ -41,15 +42,18 @@ impl Library {
     }
 
     /// # Safety
-    /// The addresses are those of the call's operands and results, and results overlap nothing.
+    /// The addresses are those of the call's operands and results, and results overlap nothing but
+    /// the operand that the routine may share.
     pub(crate) unsafe fn run(
         &self,
         operands: &[Address],
         results: &[Address],
         workers: &dyn Workers,
     ) {
-        let operands: [&[u8]; 3] = array::from_fn(|index| match self.operand_bytes[index] {
-            0 => &[],
+        // An operand that lies where the result does is reached through the result alone.
+        let operands: [&[u8]; 4] = array::from_fn(|index| match self.operand_bytes[index] {
+            0 => &[][..],
+            _ if operands[index] == results[0] && self.result_bytes[0] > 0 => &[],
             // SAFETY: the caller's promise.
             bytes => unsafe { slice::from_raw_parts(operands[index] as *const u8, bytes) },
         });
@@ -58,13 +62,20 @@ impl Library {
             // SAFETY: the caller's promise.
             bytes => unsafe { slice::from_raw_parts_mut(results[index] as *mut u8, bytes) },
         });
-        let [first, second, _] = operands;
+        let [first, second, ..] = operands;
         match &self.routine {
-            Prepared::Product(product) => product.run(first, second, results[0], workers),
+            Prepared::Product(product, epilogue) => {
+                let [addend, bias] = epilogue.operands(&operands).map(Option::<&&[u8]>::copied);
+                let place =
+                    |x| if <[u8]>::is_empty(x) { Addend::InResult } else { Addend::Apart(x) };
+                let operands =
+                    Operands { factors: [first, second], addend: addend.map(place), bias };
+                product.run(operands, results[0], workers);
+            }
             Prepared::Convolution(conv) => conv.run(first, second, results[0], workers),
             Prepared::Fft(fft) => fft.run(first, results[0], workers),
             Prepared::Argsort(sort) => sort.run(first, results[0], workers),
-            Prepared::Linalg(linalg) => linalg.run(&operands, &mut results, workers),
+            Prepared::Linalg(linalg) => linalg.run(&operands[..3], &mut results, workers),
         }
     }
 }
@@ -82,23 +93,41 @@ fn translate(call: &LibraryCall) -> Option<Prepared> {
     let double = matches!(dtype, DType::F64 | DType::C128);
     let leading = |trailing: usize| shape[..shape.len() - trailing].iter().product();
     Some(match call.routine {
-        Routine::MatMul(graph::MatMul { batch, m, n, k, lhs, rhs, .. }) => {
+        Routine::MatMul(graph::MatMul {
+            batch, m, n, k, lhs, rhs, rhs_panel, epilogue, ..
+        }) => {
             let [lhs, rhs] = [lhs, rhs].map(|graph::Strided { offset, batch, row, column }| {
                 Layout { offset, batch, row, column }
             });
-            Prepared::Product(Product {
-                number: number?,
+            let narrow = match dtype {
+                DType::F16 => Some(Narrow::F16),
+                DType::BF16 => Some(Narrow::BF16),
+                _ => None,
+            };
+            let [scale, factor] = epilogue.factors();
+            let activation = epilogue.activation.map(|activation| match activation {
+                graph::Activation::Relu => Activation::Relu,
+                graph::Activation::Gelu => Activation::Gelu,
+            });
+            let product = Product {
+                number: narrow.map(|_| Number::F32).or(number)?,
+                narrow,
+                narrow_result: call.results[0].dtype.is_narrow_float(),
                 batch,
                 rows: m,
                 columns: n,
                 depth: k,
                 lhs,
                 rhs,
-            })
+                in_panels: rhs_panel.is_some(),
+                epilogue: Epilogue { scale, factor, activation },
+            };
+            Prepared::Product(product, epilogue)
         }
         Routine::Convolution(ref conv) => {
             let plain = conv.filter_layout == FilterLayout::FeaturesLast
                 && conv.windows.iter().all(|window| window.input_dilation == 1)
+                && conv.epilogue.is_empty()
                 && matches!(dtype, DType::F32 | DType::F64);
             plain.then(|| Prepared::Convolution(convolution(conv, double)))?
         }

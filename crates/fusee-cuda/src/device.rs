@@ -1,17 +1,18 @@
 //! A GPU as the runtime sees it.
 
 use std::mem::MaybeUninit;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use fusee_plan::{Plan, Target};
 use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Pool, Result};
+use fusee_toolchain::Toolchain;
 
 use crate::driver::{Driver, Event, Gpu, Route};
 use crate::libraries::Libraries;
 use crate::program::Program;
 
-/// An NVIDIA GPU.
+/// An NVIDIA GPU. Clones are the same device.
+#[derive(Clone)]
 pub struct Cuda {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) libraries: Arc<Libraries>,
@@ -19,14 +20,11 @@ pub struct Cuda {
 
 impl Cuda {
     /// Every GPU that the driver lists, or an error that says why there is none.
-    ///
-    /// NVIDIA's libraries are looked for under `library_dirs` in order, and then in the usual
-    /// places. Each may be a CUDA installation, a `site-packages` folder, or the `nvidia` in one.
-    pub fn all(library_dirs: &[PathBuf]) -> Result<Vec<Cuda>> {
-        let driver = Driver::start(library_dirs)?;
+    pub fn all(toolchain: &Arc<Toolchain>) -> Result<Vec<Cuda>> {
+        let driver = Driver::start(toolchain)?;
         let open = |ordinal| {
             let gpu = Arc::new(driver.open(ordinal)?);
-            Ok(Cuda { libraries: Libraries::new(gpu.clone(), library_dirs), gpu })
+            Ok(Cuda { libraries: Libraries::new(gpu.clone(), toolchain.dirs()), gpu })
         };
         (0..driver.devices).map(open).collect()
     }
@@ -38,7 +36,7 @@ impl Device for Cuda {
     }
 
     fn target(&self) -> &Target {
-        &Target::GPU
+        Target::gpu(self.gpu.info.compute_capability.unwrap_or_default())
     }
 
     fn load(&self, plan: &Plan, dump: Option<Dump>) -> Result<Box<dyn Code>> {
@@ -47,6 +45,10 @@ impl Device for Cuda {
 
     fn pool(&self) -> &Pool {
         &self.gpu.pool
+    }
+
+    fn pinned_pool(&self) -> Option<&Pool> {
+        Some(&self.gpu.pinned_pool)
     }
 
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
@@ -67,6 +69,11 @@ impl Device for Cuda {
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         self.gpu.queue(|stream, _| unsafe { stream.copy(to, from, bytes) })
+    }
+
+    unsafe fn raise(&self, flag: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gpu.raise(flag) }
     }
 
     fn fence(&self) -> Result<Option<Box<dyn Fence>>> {

@@ -89,7 +89,7 @@ impl Warp {
     /// The columns of the first argument's matrix.
     fn load_matrix(&mut self, transposed: bool) -> Vec<Reg> {
         let (first, step) = self.first_column(0, self.order, transposed);
-        let column = |j| Access { offset: j as i64 * step, read_only: true, ..first };
+        let column = |j| Access { offset: j as i64 * step, ..first };
         (0..self.order).map(|j| self.b.load(self.float, 1, column(j))[0]).collect()
     }
 
@@ -156,7 +156,7 @@ impl Warp {
         let start = [self.b.int(Kind::I32, 0)];
         let index = self.b.begin_loop(&start);
         let side = |first| Access { index: Some(index[0]), scale: 1, ..first };
-        let mut rest = self.b.load(self.float, 1, Access { read_only: true, ..side(from) })[0];
+        let mut rest = self.b.load(self.float, 1, side(from))[0];
         for solved in 0..self.order - 1 {
             let j = if lower { solved } else { self.order - 1 - solved };
             let scaled = self.b.mul(rest, reciprocal);

@@ -22,6 +22,7 @@ mod order;
 mod print;
 mod routine;
 mod sharding;
+mod sweep;
 mod types;
 mod verify;
 
@@ -36,7 +37,7 @@ pub use float::{FloatFormat, Specials};
 pub use graph::{Donation, Graph, Node, Program, Value, Values};
 pub use literal::{Literal, Scalar};
 pub use op::{
-    Attribute, Conv, CustomCall, Dot, Indexing, Op, Padding, Precision, Range, Region, Scatter,
+    Attribute, Conv, CustomCall, Dot, Indexing, Op, Padding, Precision, Range, Region, Scatter, Spread,
     Window,
 };
 pub use routine::{
@@ -44,4 +45,5 @@ pub use routine::{
     SingularVectors, Strided,
 };
 pub use sharding::{Axis, Cut, Placement, Sharding};
+pub use sweep::{Band, Fold, Sweep, Term, Total, Vectors, View};
 pub use types::{Dims, Type, inverse, other_dims, pick, strides};

@@ -1,8 +1,9 @@
 //! Operations that a device's libraries serve, in the one form that every device receives.
 //!
-//! Operands and results never overlap, operands are left unchanged, and none is empty.
+//! Operands and results never overlap, but for [`Routine::shared_operand`]. Other operands are left
+//! unchanged, and none is empty.
 
-use crate::{DType, Dims, Precision, Window};
+use crate::{DType, Dims, Epilogue, Precision, Window};
 
 /// A call of a library.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +40,13 @@ pub struct Strided {
     pub column: usize,
 }
 
+impl Strided {
+    /// The position of an element.
+    pub fn position(self, matrix: usize, row: usize, column: usize) -> usize {
+        self.offset + matrix * self.batch + row * self.row + column * self.column
+    }
+}
+
 /// A batch of products of `m` by `k` and `k` by `n` matrices.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MatMul {
@@ -54,10 +62,30 @@ pub struct MatMul {
     pub lhs: Strided,
     /// The layout of the right operand.
     pub rhs: Strided,
-    /// The result's element type: that of the operands, or `f32` if theirs is `f16` or `bf16`.
+    /// If the right operand is cut into dense panels of some columns each, how many. `rhs` then
+    /// describes the first panel.
+    pub rhs_panel: Option<usize>,
+    /// The result's element type: that of the operands, or a wider one if they have under 32 bits.
     pub dtype: DType,
     /// How exact the product must be.
     pub precision: Precision,
+    /// What is done with the sums.
+    pub epilogue: Epilogue,
+}
+
+impl MatMul {
+    /// The product of one dense `m` by `k` matrix and one dense `k` by `n` matrix.
+    pub fn dense([m, n, k]: [usize; 3], dtype: DType) -> MatMul {
+        let [lhs, rhs] = [k, n].map(|row| Strided { offset: 0, batch: 0, row, column: 1 });
+        let (precision, epilogue) = Default::default();
+        MatMul { batch: 1, m, n, k, lhs, rhs, rhs_panel: None, dtype, precision, epilogue }
+    }
+
+    /// The position of an element of the right operand.
+    pub fn rhs_position(&self, matrix: usize, row: usize, column: usize) -> usize {
+        let width = self.rhs_panel.unwrap_or(self.n);
+        column / width * width * self.k + self.rhs.position(matrix, row, column % width)
+    }
 }
 
 /// Which tensor of a convolution is computed.
@@ -98,6 +126,8 @@ pub struct Convolution {
     pub filter_layout: FilterLayout,
     /// How exact the product must be.
     pub precision: Precision,
+    /// What is done with the sums.
+    pub epilogue: Epilogue,
 }
 
 impl Convolution {
@@ -244,6 +274,36 @@ impl Linalg {
 }
 
 impl Routine {
+    /// What a product or a convolution does with its sums.
+    pub fn epilogue(&self) -> Option<&Epilogue> {
+        match self {
+            Routine::MatMul(product) => Some(&product.epilogue),
+            Routine::Convolution(conv) => Some(&conv.epilogue),
+            _ => None,
+        }
+    }
+
+    /// The same with another epilogue, if it has one.
+    pub fn with_epilogue(self, epilogue: Epilogue) -> Routine {
+        match self {
+            Routine::MatMul(product) => Routine::MatMul(MatMul { epilogue, ..product }),
+            Routine::Convolution(conv) => Routine::Convolution(Convolution { epilogue, ..conv }),
+            other => other,
+        }
+    }
+
+    /// The operand whose memory may be exactly that of the first result.
+    pub fn shared_operand(&self) -> Option<usize> {
+        match self {
+            Routine::Linalg { kind, column_major: true } => match kind {
+                Linalg::Cholesky { .. } => Some(0),
+                Linalg::TriangularSolve { .. } => Some(1),
+                _ => None,
+            },
+            _ => self.epilogue()?.addend.map(|_| Epilogue::ADDEND),
+        }
+    }
+
     /// The name in text forms.
     pub fn name(&self) -> &'static str {
         match self {

@@ -26,7 +26,8 @@ pub(crate) fn contract(b: &mut Builder, site: &Site, args: &[Value]) -> Option<V
         .iter()
         .position(is_product)
         .filter(|_| matches!(b.dtype(args[0]), DType::F32 | DType::F64))?;
-    let factors = &b.node(args[side]).args;
+    // The product may have become part of a library's call.
+    let factors = &Some(b.node(args[side])).filter(|node| concerns(&node.op))?.args;
     let mut operands = [factors[0], factors[1], args[1 - side]];
     if op == Binary::Sub {
         let negated = if side == 0 { 2 } else { 1 };

@@ -8,11 +8,15 @@
 
 mod align;
 mod assign;
+mod attention;
 mod contract;
 mod cost;
+mod epilogues;
 mod expand;
 mod fuse;
+mod layouts;
 mod loops;
+mod panels;
 mod passes;
 mod plan;
 mod print;
@@ -21,18 +25,20 @@ mod recognise;
 mod resident;
 mod simplify;
 mod split;
+mod stage;
 mod subgraph;
 mod target;
 
 use fusee_graph::{Program, Result};
 
 pub use cost::{element_work, work};
+pub use fuse::Columns;
 pub use passes::optimise;
 pub use plan::{
-    Base, Fused, Inline, Kernel, LibraryCall, Output, POLL, Place, Plan, Resident, Step,
+    Argument, Base, Fused, Inline, Kernel, LibraryCall, Output, POLL, Place, Plan, Resident, Step,
 };
 pub use products::accumulator;
-pub use target::{Splitting, Target};
+pub use target::{Attending, Epilogues, Splitting, Sweeping, Target};
 
 /// The plan by which `target` runs `program`.
 pub fn plan(program: &Program, target: &Target) -> Result<Plan> {

@@ -4,11 +4,12 @@ use fusee_graph::{Builder, Error, Graph, Node, Op, Region, Result, Value, Values
 use smallvec::smallvec;
 
 use crate::align::align_dot;
+use crate::attention::fuse_attention;
 use crate::expand::expand;
 use crate::products::lower_dot;
 use crate::simplify::simplify;
 use crate::split::split;
-use crate::{Target, contract, recognise};
+use crate::{Target, contract, epilogues, layouts, loops, panels, recognise};
 
 /// Each round of legalisation takes one step with each operation. Real programs need about four.
 const MAX_ROUNDS: usize = 64;
@@ -16,17 +17,31 @@ const MAX_ROUNDS: usize = 64;
 /// `graph` in the small core of operations that `target` runs.
 pub fn optimise(graph: &Region, target: &Target) -> Result<Region> {
     let recognise = Pass { concerns: recognise::concerns, rule: &recognise::recognise };
-    let legalise = Pass {
-        concerns: may_be_illegal,
-        rule: &|b, site, args| legalise(b, &site.node.op, args, target),
-    };
+    let legalise =
+        Pass { concerns: may_be_illegal, rule: &|b, site, args| legalise(b, site, args, target) };
     let contract = Pass {
-        concerns: contract::concerns,
-        rule: &|b, site, args| Ok(contract::contract(b, site, args).map(|value| smallvec![value])),
+        concerns: |op| contract::concerns(op) || epilogues::concerns(op),
+        rule: &|b, site, args| {
+            let folded = epilogues::fold(b, site, args, target);
+            Ok(folded.or_else(|| contract::contract(b, site, args)).map(|value| smallvec![value]))
+        },
+    };
+    let lay_out = Pass {
+        concerns: layouts::concerns,
+        rule: &|b, site, args| Ok(layouts::channels_last(b, site, args)),
     };
 
     let mut graph = simplify(graph)?;
+    if let Some(changed) = loops::restructure(&graph, target) {
+        graph = simplify(&changed)?;
+    }
     if let Some(changed) = recognise.run(&graph)? {
+        graph = simplify(&changed)?;
+    }
+    if let Some(changed) = lay_out.run(&graph)? {
+        graph = simplify(&changed)?;
+    }
+    if let Some(changed) = fuse_attention(&graph, &target.attention) {
         graph = simplify(&changed)?;
     }
     for _ in 0..MAX_ROUNDS {
@@ -44,7 +59,16 @@ fn may_be_illegal(op: &Op) -> bool {
         || !op.regions().is_empty() && !is_control_flow(op)
 }
 
-fn legalise(b: &mut Builder, op: &Op, args: &[Value], target: &Target) -> Result<Option<Values>> {
+fn legalise(
+    b: &mut Builder,
+    site: &Site,
+    args: &[Value],
+    target: &Target,
+) -> Result<Option<Values>> {
+    let op = &site.node.op;
+    if let Some(packed) = panels::pack_invariant(b, site, args, target) {
+        return Ok(Some(smallvec![packed]));
+    }
     match op {
         Op::Dot(dot) => Ok(align_dot(b, dot, args, target.product_row_bytes)
             .or_else(|| lower_dot(b, dot, args, target))
@@ -65,6 +89,8 @@ pub(crate) struct Site<'a> {
     /// How often each value of that graph is used.
     pub uses: &'a [u32],
     pub node: &'a Node,
+    /// Whether that graph is a loop's body, whose parameters beyond its results are invariant.
+    pub is_loop_body: bool,
 }
 
 /// Gives the replacement of a node whose operands have become these values, if it has one.
@@ -80,8 +106,16 @@ struct Pass<'a> {
 impl Pass<'_> {
     /// The rewritten graph; `None` if nothing changed.
     fn run(&self, graph: &Graph) -> Result<Option<Region>> {
+        self.sweep(graph, false)
+    }
+
+    fn sweep(&self, graph: &Graph, is_loop_body: bool) -> Result<Option<Region>> {
         let flows = graph.nodes().iter().filter(|node| is_control_flow(&node.op));
-        let regions = flows.flat_map(|node| node.op.regions()).map(|region| self.run(region));
+        let regions = flows.flat_map(|node| {
+            let is_body = |at: usize| at == 1 && matches!(node.op, Op::While(_));
+            let regions = node.op.regions().iter().enumerate();
+            regions.map(move |(at, region)| self.sweep(region, is_body(at)))
+        });
         let regions: Vec<Option<Region>> = regions.collect::<Result<_>>()?;
         let mut changed = regions.iter().any(Option::is_some);
         if !changed && !graph.nodes().iter().any(|node| (self.concerns)(&node.op)) {
@@ -92,7 +126,8 @@ impl Pass<'_> {
         let mut b = Builder::new();
         let parameters = b.parameters_like(graph, graph.parameters());
         let results = b.replay(graph, &parameters, |b, node, args| {
-            let replacement = (self.rule)(b, &Site { graph, uses: &uses, node }, args);
+            let replacement =
+                (self.rule)(b, &Site { graph, uses: &uses, node, is_loop_body }, args);
             if let Some(results) = replacement.map_err(|error| error.at(&node.location))? {
                 changed = true;
                 return Ok(results);

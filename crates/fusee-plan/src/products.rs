@@ -1,11 +1,17 @@
 //! Decides how each product is computed: by the library, as a reduction, or as a generated loop.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Dot, MatMul, Op, Scalar, Strided, Value, inverse, pick, strides,
+    Binary, Builder, DType, Dims, Dot, MatMul, Op, Precision, Routine, Scalar, Strided, Value,
+    inverse, pick, strides,
 };
 
 use crate::Target;
 use crate::align::multiply;
+
+/// Rows of one-byte operands, and of their product, are padded to a multiple of this length.
+const BYTE_ROW: usize = 16;
+/// A longer sum of products of bytes could overflow, where a library may saturate.
+const LONGEST_BYTE_SUM: usize = (1 << 17) - 1;
 
 /// The type in which a product of `operands` with a `result` of that type is summed.
 pub fn accumulator(operands: DType, result: DType) -> DType {
@@ -37,8 +43,8 @@ pub(crate) fn lower_dot(
     let given = b.dtype(args[0]);
     let sum = accumulator(given, dot.dtype);
     let large = (m * n).saturating_mul(k) > target.generated_product;
-    let native = given == sum
-        || sum == DType::F32 && given.is_narrow_float() && target.library_dtypes.contains(&given);
+    let taken = taken_as(dot, given, k, target);
+    let native = taken == given;
     let groups = [
         [&dot.batch[0], &free[0], &dot.contracted[0]],
         [&dot.batch[1], &dot.contracted[1], &free[1]],
@@ -50,20 +56,59 @@ pub(crate) fn lower_dot(
     let needs_copy = |side: usize| !native || in_place(b, args[side], groups[side]).is_none();
     let product = if k == 1 || m * n == 1 || large && matrix.is_some_and(needs_copy) {
         as_reduction(b, dot, args, &shape, matrix, sum)
+    } else if large && native && given.size() == 1 && given != sum {
+        let dtype = if matches!(dot.dtype, DType::F16 | DType::BF16) { dot.dtype } else { sum };
+        of_bytes(b, args, groups, MatMul { batch, ..MatMul::dense([m, n, k], dtype) })
     } else if large && target.library_dtypes.contains(&sum) {
         let [(lhs, lhs_at), (rhs, rhs_at)] = [0, 1].map(|side| {
-            let x = if native { args[side] } else { b.convert(args[side], sum) };
+            let x = b.convert(args[side], taken);
             in_place(b, x, groups[side]).unwrap_or_else(|| copied(b, x, groups[side]))
         });
-        let dtype = if native && dot.dtype == given { given } else { sum };
-        let call =
-            MatMul { batch, m, n, k, lhs: lhs_at, rhs: rhs_at, dtype, precision: dot.precision };
+        let plain = MatMul::dense([m, n, k], if dot.dtype == taken { taken } else { sum });
+        let call = MatMul { batch, lhs: lhs_at, rhs: rhs_at, precision: dot.precision, ..plain };
         multiply(b, call, [lhs, rhs], target.product_row_bytes)
     } else {
         return None;
     };
     let product = b.reshape(product, &shape);
     Some(b.convert(product, dot.dtype))
+}
+
+/// The narrowest type, of those that hold every `given` value, that the library takes for `dot`.
+fn taken_as(dot: &Dot, given: DType, depth: usize, target: &Target) -> DType {
+    let sum = accumulator(given, dot.dtype);
+    let is_exact_enough = |dtype: DType| match dtype {
+        DType::I8 => sum == DType::I32 && depth <= LONGEST_BYTE_SUM,
+        DType::F16 | DType::BF16 => sum == DType::F32,
+        // Matrix units keep fewer bits of a sum of these than `f32` has.
+        _ => sum == DType::F32 && dtype.is_narrow_float() && dot.precision == Precision::Default,
+    };
+    let is_served =
+        |dtype| target.library_dtypes.contains(&dtype) || target.narrow_products.contains(&dtype);
+    let wider = (given.is_float() && given.size() == 1).then_some(DType::BF16);
+    let mut options = [given].into_iter().chain(wider);
+    options.find(|&dtype| is_served(dtype) && is_exact_enough(dtype)).unwrap_or(sum)
+}
+
+/// Matrix units take bytes only in aligned rows that run along the sum, in both operands.
+fn of_bytes(b: &mut Builder, args: &[Value], groups: [[&Dims; 3]; 2], call: MatMul) -> Value {
+    let [n, k] = [call.n, call.k].map(|extent| extent.next_multiple_of(BYTE_ROW));
+    let [left, [batch, depth, columns]] = groups;
+    let zero = b.scalar(Scalar::from_int(b.dtype(args[0]), 0));
+    let mut lines = |x: Value, groups: [&Dims; 3], count: usize, padded: usize| {
+        let order: Dims = groups.into_iter().flatten().copied().collect();
+        let x = b.transpose(x, &order);
+        let x = b.reshape(x, &[call.batch, count, call.k]);
+        let x = b.pad_dim(x, zero, 1, 0, (padded - count) as i64);
+        b.pad_dim(x, zero, 2, 0, (k - call.k) as i64)
+    };
+    let operands =
+        [lines(args[0], left, call.m, call.m), lines(args[1], [batch, columns, depth], call.n, n)];
+    let lhs = Strided { offset: 0, batch: call.m * k, row: k, column: 1 };
+    let rhs = Strided { offset: 0, batch: n * k, row: 1, column: k };
+    let padded = Routine::MatMul(MatMul { n, k, lhs, rhs, ..call });
+    let product = b.add(Op::Routine(Box::new(padded)), &operands);
+    b.slice_dim(product, 2, 0, call.n)
 }
 
 /// A product that reuses little is best as operations that fuse and split. The terms are laid out

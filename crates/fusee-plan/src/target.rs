@@ -12,10 +12,20 @@ pub struct Target {
     pub rows: Splitting,
     /// When and how those along another dimension are split.
     pub columns: Splitting,
+    /// When sums of columns share a pass with the kernels that make or read their elements.
+    pub sweeping: Sweeping,
     /// Kernels over at most this many elements may merge only to save a launch.
     pub launch_bound: usize,
     /// The element types that the library multiplies and convolves.
     pub library_dtypes: &'static [DType],
+    /// The further element types of operands that it multiplies, but does not convolve.
+    pub narrow_products: &'static [DType],
+    /// What the library can do with the sums of a product.
+    pub product_epilogues: Epilogues,
+    /// What it can do with those of a convolution.
+    pub convolution_epilogues: Epilogues,
+    /// The length of a row in the panels that it reads fastest; zero if it takes no panels.
+    pub panel_bytes: usize,
     /// Products of at most this many multiplications for each matrix are generated, and fuse.
     pub generated_product: usize,
     /// The library multiplies at full speed only if rows are multiples of this many bytes.
@@ -36,8 +46,66 @@ pub struct Target {
     pub resident_work: usize,
     /// Whether a resident loop can call the host for the steps that are not in line.
     pub resident_calls: bool,
+    /// The bytes on the chip in which a task of a resident loop may keep its state.
+    pub local_bytes: usize,
+    /// The processors over which the members of a batched loop are spread; zero if they are not.
+    pub processors: usize,
     /// Bytes to which large buffers are aligned within the arena.
     pub alignment: usize,
+    /// What attention it can fuse.
+    pub attention: Attending,
+}
+
+/// The sweeps that a device runs well.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attending {
+    /// Each type of vectors that it takes, with the type that they are first converted to.
+    pub dtypes: &'static [(DType, DType)],
+    /// Whether it rounds `f32` vectors to TF32.
+    pub rounds_f32: bool,
+    /// Vectors must start at multiples of this many bytes, and be that long.
+    pub alignment: usize,
+    /// The most bytes of vectors and sums that a sweep may hold for each row.
+    pub alone: usize,
+    /// Sweeps are joined only up to this many.
+    pub together: usize,
+    /// This many rows keep the device busy. Fewer are swept only if they are as many as the columns.
+    pub enough: usize,
+}
+
+impl Attending {
+    pub(crate) fn stored_as(&self, dtype: DType) -> Option<DType> {
+        self.dtypes.iter().find(|pair| pair.0 == dtype).map(|pair| pair.1)
+    }
+}
+
+/// The element types for which a library applies each part of an epilogue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epilogues {
+    /// A scale, a bias and an addend. The other parts need these too.
+    pub sums: &'static [DType],
+    /// The rectifier, which must keep a NaN.
+    pub relu: &'static [DType],
+    /// GELU, which must be as accurate as the program's own expression.
+    pub gelu: &'static [DType],
+}
+
+impl Epilogues {
+    /// Nothing is applied.
+    pub const NONE: Epilogues = Epilogues { sums: &[], relu: &[], gelu: &[] };
+}
+
+const REALS: &[DType] = &[DType::F16, DType::BF16, DType::F32, DType::F64];
+
+/// Which sums of columns are worth a sweep. They must also be more than [`Splitting::small`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sweeping {
+    /// The fewest columns.
+    pub narrowest: usize,
+    /// The most columns, if each row is reduced too.
+    pub widest: usize,
+    /// The fewest pieces, if each row is reduced too: a piece is then one task.
+    pub pieces: usize,
 }
 
 /// How a long reduction or scan is cut into pieces that run independently.
@@ -73,8 +141,17 @@ impl Target {
             length: 32,
             elements: 1 << 14,
         },
+        sweeping: Sweeping { narrowest: 16, widest: 1 << 14, pieces: 8 },
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
+        narrow_products: &[DType::F16, DType::BF16],
+        product_epilogues: Epilogues {
+            sums: REALS,
+            relu: REALS,
+            gelu: &[DType::F16, DType::BF16, DType::F32],
+        },
+        convolution_epilogues: Epilogues::NONE,
+        panel_bytes: 256,
         generated_product: 1 << 16,
         product_row_bytes: 1,
         filter_layout: FilterLayout::FeaturesLast,
@@ -85,7 +162,22 @@ impl Target {
         parallel_scatter: false,
         resident_work: 1 << 16,
         resident_calls: true,
+        local_bytes: 0,
+        processors: 0,
         alignment: 64,
+        attention: Attending {
+            dtypes: &[
+                (DType::F16, DType::F32),
+                (DType::BF16, DType::F32),
+                (DType::F32, DType::F32),
+                (DType::F64, DType::F64),
+            ],
+            rounds_f32: false,
+            alignment: 1,
+            alone: 1 << 12,
+            together: 1 << 12,
+            enough: 128,
+        },
     };
 
     /// A card with a hundred or so multiprocessors.
@@ -104,8 +196,14 @@ impl Target {
             length: 16,
             elements: 1,
         },
+        sweeping: Sweeping { narrowest: 16, widest: 1 << 11, pieces: 256 },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
+        narrow_products: &[DType::I8],
+        // The library's GELU takes the hardware's estimate of the tangent, which has 11 bits.
+        product_epilogues: Epilogues { sums: REALS, relu: REALS, gelu: &[DType::F16, DType::BF16] },
+        convolution_epilogues: Epilogues::NONE,
+        panel_bytes: 0,
         generated_product: 1 << 12,
         product_row_bytes: 16,
         filter_layout: FilterLayout::FeaturesFirst,
@@ -116,6 +214,46 @@ impl Target {
         parallel_scatter: true,
         resident_work: 1 << 15,
         resident_calls: false,
+        local_bytes: 43 << 10,
+        processors: 128,
         alignment: 256,
+        attention: Attending {
+            dtypes: &[(DType::F16, DType::F16), (DType::BF16, DType::BF16), (DType::F32, DType::F32)],
+            rounds_f32: true,
+            alignment: 16,
+            // A thread has an eighth of this in registers, of its 255.
+            alone: 1536,
+            together: 1280,
+            enough: 1 << 13,
+        },
     };
+
+    /// The target for the program of one task, which has no library and nothing to split work for.
+    pub(crate) fn within_task(&self) -> Target {
+        let whole = Splitting { small: usize::MAX, shared: usize::MAX, ..self.rows };
+        Target {
+            rows: whole,
+            columns: whole,
+            library_dtypes: &[],
+            narrow_products: &[],
+            generated_product: usize::MAX,
+            product_row_bytes: 1,
+            processors: 0,
+            alignment: 16,
+            ..self.clone()
+        }
+    }
+
+    /// The target for a card of this compute capability.
+    pub fn gpu(capability: (u32, u32)) -> &'static Target {
+        const WITH_F8: Target =
+            Target { narrow_products: &[DType::I8, DType::F8E4M3FN], ..Target::GPU };
+        const WITHOUT_SWEEPS: Target =
+            Target { attention: Attending { dtypes: &[], ..Target::GPU.attention }, ..Target::GPU };
+        match capability {
+            (..8, _) => &WITHOUT_SWEEPS,
+            (8, ..9) => &Target::GPU,
+            _ => &WITH_F8,
+        }
+    }
 }

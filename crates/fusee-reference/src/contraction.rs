@@ -1,8 +1,8 @@
 //! Sums of products: dot products and convolutions.
 
 use fusee_graph::{
-    Binary, Conv, Convolution, ConvolutionKind, DType, Dims, Dot, Elementwise, FilterLayout,
-    Literal, MatMul, Scalar, Strided, Type, pick, strides,
+    Activation, Binary, Conv, Convolution, ConvolutionKind, DType, Dims, Dot, Elementwise,
+    Epilogue, FilterLayout, Literal, MatMul, Scalar, Type, pick, strides,
 };
 use num_complex::Complex64;
 
@@ -80,16 +80,43 @@ pub(crate) fn dot(sums: Sums, dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &Type
     })
 }
 
-pub(crate) fn matmul(product: &MatMul, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal {
-    let factors = Factors::new(Sums::RoundedOnce, lhs, rhs, ty.dtype);
-    tabulate(ty, |index| {
-        let pair = |k| {
-            let at = |m: Strided, row, column| {
-                m.offset + offset(&[m.batch, m.row, m.column], &[index[0], row, column])
-            };
-            (at(product.lhs, index[1], k), at(product.rhs, k, index[2]))
+pub(crate) fn matmul(product: &MatMul, args: &[Literal], ty: &Type) -> Literal {
+    let factors = Factors::new(Sums::RoundedOnce, &args[0], &args[1], ty.dtype);
+    let sums = ty.with_dtype(if product.epilogue.is_empty() { ty.dtype } else { DType::F64 });
+    let sums = tabulate(&sums, |index| {
+        let (matrix, row, column) = (index[0], index[1], index[2]);
+        let pair =
+            |k| (product.lhs.position(matrix, row, k), product.rhs_position(matrix, k, column));
+        factors.sum(sums.dtype, (0..product.k).map(pair))
+    });
+    finish(&product.epilogue, args, ty, |position| sums.get(position))
+}
+
+/// Applies `epilogue` to each of the sums of a routine that has these `args`.
+fn finish(
+    epilogue: &Epilogue,
+    args: &[Literal],
+    ty: &Type,
+    sum: impl Fn(usize) -> Scalar,
+) -> Literal {
+    if epilogue.is_empty() {
+        return Literal::from_fn(ty.clone(), |position| convert(sum(position), ty.dtype));
+    }
+    let ([scale, factor], [addend, bias]) = (epilogue.factors(), epilogue.operands(args));
+    Literal::from_fn(ty.clone(), |position| {
+        let term = |x: Option<&Literal>, factor: f64| {
+            x.map_or(-0.0, |x| factor * number(x.get(position % x.ty().count())).re)
         };
-        factors.sum(ty.dtype, (0..product.k).map(pair))
+        let x = scale * number(sum(position)).re + term(bias, 1.0) + term(addend, factor);
+        let y = match epilogue.activation {
+            Some(Activation::Relu) if x <= 0.0 => 0.0,
+            Some(Activation::Gelu) => {
+                let inner = Activation::GELU_SLOPE * (x + Activation::GELU_CUBIC * x.powi(3));
+                x * 0.5 * (1.0 + inner.tanh())
+            }
+            _ => x,
+        };
+        Scalar::from_f64(ty.dtype, y)
     })
 }
 
@@ -155,5 +182,6 @@ pub(crate) fn convolution(conv: &Convolution, args: &[Literal], ty: &Type) -> Li
             }
         }
     }
-    Literal::from_fn(ty.clone(), |position| nearest(ty.dtype, sums[position]))
+    let wide = if ty.dtype.is_complex() { DType::C128 } else { DType::F64 };
+    finish(&conv.epilogue, args, ty, |position| nearest(wide, sums[position]))
 }

@@ -175,6 +175,8 @@ fn evaluate(
             };
             device.exchange(exchange, args, &types[0])?
         }
+        Op::Sweep(_) => return Err(refusal("fused attention")),
+        Op::Spread(_) => return Err(refusal("a program that is already planned")),
         Op::Placement(_) => return Err(refusal("a program that is not partitioned")),
         Op::CustomCall(call) => {
             return match (call.feed(), outside) {

@@ -19,6 +19,6 @@ pub use conv::{Convolution, ConvolutionAxis, ConvolutionKind};
 pub use fft::{Fft, FftKind};
 pub use linalg::{Factorisation, Linalg, MatrixOp, SingularVectors};
 pub use number::Number;
-pub use product::{Layout, Product};
+pub use product::{Activation, Addend, Epilogue, Layout, Narrow, Operands, Product};
 pub use sort::Argsort;
 pub use workers::{Serial, Workers};

@@ -6,13 +6,14 @@
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::from_ref;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use fusee_graph::{DType, MatMul, Strided};
+use fusee_graph::{Activation, DType, MatMul, Scalar, Strided};
 use fusee_runtime::{Address, Error, Result};
 
-use super::{BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, allows_tf32, int, one, zero};
+use super::{BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, allows_tf32, int};
 use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
+use crate::lock;
 
 pub(super) const PACKAGE: Package = Package {
     name: "cuBLASLt",
@@ -24,21 +25,32 @@ pub(super) const PACKAGE: Package = Package {
 const R_32F: u32 = 0;
 const R_64F: u32 = 1;
 const R_16F: u32 = 2;
+const R_8I: u32 = 3;
 const C_32F: u32 = 4;
 const C_64F: u32 = 5;
+const R_32I: u32 = 10;
 const R_16BF: u32 = 14;
+const R_8F_E4M3: u32 = 28;
 const COMPUTE_32F: u32 = 68;
 const COMPUTE_64F: u32 = 70;
+const COMPUTE_32I: u32 = 72;
 const COMPUTE_32F_FAST_TF32: u32 = 77;
 
 const MATMUL_DESC_TRANSA: u32 = 3;
 const MATMUL_DESC_TRANSB: u32 = 4;
+const MATMUL_DESC_EPILOGUE: u32 = 7;
+const MATMUL_DESC_BIAS_POINTER: u32 = 8;
 const MATRIX_LAYOUT_BATCH_COUNT: u32 = 5;
 const MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: u32 = 6;
 const MATMUL_PREF_MAX_WORKSPACE_BYTES: u32 = 1;
 const MATMUL_PREF_REDUCTION_SCHEME_MASK: u32 = 3;
 const MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: u32 = 5;
 const MATMUL_PREF_MIN_ALIGNMENT_D_BYTES: u32 = 8;
+
+const EPILOGUE_NONE: u32 = 1;
+const EPILOGUE_RELU: u32 = 2;
+const EPILOGUE_BIAS: u32 = 4;
+const EPILOGUE_GELU: u32 = 32;
 
 // Every way of splitting a sum has a fixed order, but only the first keeps the partial sums of a
 // narrow result wide.
@@ -127,6 +139,9 @@ impl BlasLt {
 /// The library's name for an element type.
 pub(super) fn element_type(dtype: DType) -> Option<u32> {
     Some(match dtype {
+        DType::I8 => R_8I,
+        DType::I32 => R_32I,
+        DType::F8E4M3FN => R_8F_E4M3,
         DType::F16 => R_16F,
         DType::BF16 => R_16BF,
         DType::F32 => R_32F,
@@ -168,7 +183,10 @@ pub(super) struct Product {
     library: Arc<BlasLt>,
     problem: MatMul,
     operand_type: DType,
-    description: Owned,
+    /// It holds the address of the bias, which changes with each call.
+    description: Mutex<Owned>,
+    /// The bits of `alpha` and `beta`.
+    factors: [u128; 2],
     /// Of `rhs`, `lhs` and the result.
     layouts: [Owned; 3],
     /// The algorithm for each alignment, by its logarithm.
@@ -177,7 +195,7 @@ pub(super) struct Product {
 
 impl Product {
     pub(super) fn plan(library: Arc<BlasLt>, problem: &MatMul, operands: DType) -> Result<Self> {
-        let MatMul { batch, m, n, k, lhs, rhs, dtype, precision } = *problem;
+        let MatMul { batch, m, n, k, lhs, rhs, dtype, precision, epilogue, .. } = *problem;
         let api = &library.api;
         let element = |dtype| element_type(dtype).ok_or_else(|| super::refuse("matmul", dtype));
         let compute = match operands {
@@ -185,9 +203,18 @@ impl Product {
             DType::F32 if allows_tf32(precision, (batch * m * n).saturating_mul(k)) => {
                 COMPUTE_32F_FAST_TF32
             }
+            DType::I8 => COMPUTE_32I,
             _ => COMPUTE_32F,
         };
-        let scale = element(if dtype.is_narrow_float() { DType::F32 } else { dtype })?;
+        let sums = if dtype.is_narrow_float() { DType::F32 } else { dtype };
+        let factors = epilogue.factors().map(|factor| Scalar::from_f64(sums, factor).bits);
+        let activation = match epilogue.activation {
+            Some(Activation::Relu) => EPILOGUE_RELU,
+            Some(Activation::Gelu) => EPILOGUE_GELU,
+            None => 0,
+        };
+        let last_steps = activation | if epilogue.bias { EPILOGUE_BIAS } else { 0 };
+        let scale = element(sums)?;
         let (a, b) = (ColumnMajor::of(rhs, k, n), ColumnMajor::of(lhs, m, k));
         let result = ColumnMajor { shape: [n, m], leading: n, op: OP_N };
         // SAFETY: the entry points belong together, and each attribute has its documented type.
@@ -208,15 +235,33 @@ impl Product {
                 Owned::new(api.destroy_product, |p| api.create_product(p, compute, scale))?;
             api.set(Api::set_product, &product, MATMUL_DESC_TRANSA, a.op)?;
             api.set(Api::set_product, &product, MATMUL_DESC_TRANSB, b.op)?;
+            api.set(
+                Api::set_product,
+                &product,
+                MATMUL_DESC_EPILOGUE,
+                last_steps.max(EPILOGUE_NONE),
+            )?;
             let (a, b) = (layout(&a, operands, rhs.batch)?, layout(&b, operands, lhs.batch)?);
-            (product, [a, b, layout(&result, dtype, m * n)?])
+            (Mutex::new(product), [a, b, layout(&result, dtype, m * n)?])
         };
         let (problem, algorithms) = (problem.clone(), Default::default());
-        let product =
-            Self { library, problem, operand_type: operands, description, layouts, algorithms };
+        let product = Self {
+            library,
+            problem,
+            operand_type: operands,
+            description,
+            factors,
+            layouts,
+            algorithms,
+        };
         // Buffers are nearly always aligned, so this is the algorithm that will be wanted.
         product.algorithm(product.starts(&[0, 0], 0))?;
         Ok(product)
+    }
+
+    /// Whether the library has only kernels for aligned buffers, or cannot be told of them all.
+    pub(super) fn needs_alignment(&self) -> bool {
+        self.operand_type.size() == 1 || !self.problem.epilogue.is_empty()
     }
 
     /// Where the first matrices of `rhs`, `lhs` and the result start.
@@ -250,7 +295,8 @@ impl Product {
             for matrix in MATMUL_PREF_MIN_ALIGNMENT_A_BYTES..=MATMUL_PREF_MIN_ALIGNMENT_D_BYTES {
                 api.set(set, &wishes, matrix, alignment)?;
             }
-            let product = self.description.raw;
+            let description = lock(&self.description);
+            let product = description.raw;
             output(|n| api.suggest(handle.raw, product, a, b, d, d, wishes.raw, 1, &mut found, n))?
         };
         if count == 0 || found.status != 0 {
@@ -267,12 +313,17 @@ impl Product {
         let Suggestion { algorithm, workspace_bytes: bytes, .. } = self.algorithm(starts)?;
         let workspace = if *bytes == 0 { 0 } else { call.scratch(*bytes)? };
         let [la, lb, ld] = self.layouts.each_ref().map(|layout| layout.raw);
-        let (one, zero) = (one(self.problem.dtype), zero());
-        let (product, stream) = (self.description.raw, call.stream.raw);
-        // SAFETY: the caller's promise. With a zero `beta`, the result is written and not read.
+        let [alpha, beta] = self.factors.each_ref().map(|factor| from_ref(factor).cast());
+        let [addend, bias] = self.problem.epilogue.operands(call.operands);
+        let description = lock(&self.description);
+        let (product, c, stream) = (description.raw, *addend.unwrap_or(&d), call.stream.raw);
+        // SAFETY: the caller's promise. With a zero `beta`, `c` is not read.
         unsafe {
+            if let Some(&bias) = bias {
+                api.set(Api::set_product, &description, MATMUL_DESC_BIAS_POINTER, bias)?;
+            }
             api.multiply(
-                handle.raw, product, one, a, la, b, lb, zero, d, ld, d, ld, algorithm, workspace,
+                handle.raw, product, alpha, a, la, b, lb, beta, c, ld, d, ld, algorithm, workspace,
                 *bytes, stream,
             )
         }

@@ -26,6 +26,10 @@ use crate::driver::{Gpu, Scratch, Stream};
 use crate::loader::Package;
 use crate::lock;
 
+/// Every library that a routine may need.
+pub(crate) const PACKAGES: [&Package; 5] =
+    [&matmul::PACKAGE, &linalg::BLAS, &cudnn::PACKAGE, &linalg::SOLVER, &fft::PACKAGE];
+
 /// No kernel of the libraries gains from addresses that are more aligned than this.
 const VECTOR_BYTES: usize = 16;
 
@@ -66,12 +70,6 @@ fn one(dtype: DType) -> *const c_void {
     static SINGLE: u128 = 1_f32.to_bits() as u128;
     static DOUBLE: u128 = 1_f64.to_bits() as u128;
     from_ref(if dtype.real() == DType::F64 { &DOUBLE } else { &SINGLE }).cast()
-}
-
-/// The address of a factor of zero, in any type.
-fn zero() -> *const c_void {
-    static ZERO: u128 = 0;
-    from_ref(&ZERO).cast()
 }
 
 /// The buffers of one call, and where its work goes.
@@ -280,6 +278,9 @@ impl Prepared {
             // SAFETY: the caller's promise.
             unsafe {
                 match plan {
+                    Plan::Product(product) if product.needs_alignment() => {
+                        call.aligned(problem, |call| product.queue(call))
+                    }
                     Plan::Product(product) => product.queue(call),
                     Plan::Convolution(engine) => call.aligned(problem, |call| engine.queue(call)),
                     Plan::Transform(fft) => call.aligned(problem, |call| fft.queue(call)),

@@ -20,7 +20,7 @@ const PRECISIONS: [Precision; 2] = [Precision::Default, Precision::Highest];
 #[test]
 fn products_are_right_in_every_type_and_layout() {
     let others = [(C64, C64), (C128, C128), (F16, F32), (BF16, F32)];
-    let (types, precision) = (REAL.map(|dtype| (dtype, dtype)), Precision::Default);
+    let types = REAL.map(|dtype| (dtype, dtype));
     // Batch, m, n, k; then the first element's offset, and the gap between rows or columns.
     let shapes = [
         ([1, 64, 48, 32], 0, 0),
@@ -45,16 +45,14 @@ fn products_are_right_in_every_type_and_layout() {
             };
             let lhs = layout(m, k, variant & 1 != 0, variant == 1);
             let rhs = layout(k, n, variant & 2 != 0, variant == 2);
-            cases.push((operands, MatMul { batch, m, n, k, lhs, rhs, dtype, precision }));
+            cases.push((operands, MatMul { batch, lhs, rhs, ..MatMul::dense([m, n, k], dtype) }));
         }
     }
-    let (lhs @ rhs, [m, n, k]) = (Strided { offset: 0, batch: 0, row: 256, column: 1 }, [256; 3]);
     cases.extend(
-        PRECISIONS
-            .map(|precision| (F32, MatMul { batch: 1, m, n, k, lhs, rhs, dtype: F32, precision })),
+        PRECISIONS.map(|precision| (F32, MatMul { precision, ..MatMul::dense([256; 3], F32) })),
     );
     for_each_case(cases, |cuda, (operands, product)| {
-        let MatMul { batch, m, n, k, lhs, rhs, dtype, precision } = *product;
+        let MatMul { batch, m, n, k, lhs, rhs, dtype, precision, .. } = *product;
         let at = |s: Strided, b, i, j| s.offset + b * s.batch + i * s.row + j * s.column;
         let a = Tensor::random(*operands, &[at(lhs, batch - 1, m - 1, k - 1) + 1], 1);
         let b = Tensor::random(*operands, &[at(rhs, batch - 1, k - 1, n - 1) + 1], 2);
@@ -149,6 +147,7 @@ fn convolutions_and_their_gradients_are_right() {
                     groups,
                     filter_layout,
                     precision,
+                    epilogue: Default::default(),
                 };
                 cases.extend(dtypes.iter().map(|&dtype| (dtype, conv.clone())));
             }

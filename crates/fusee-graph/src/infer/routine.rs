@@ -5,13 +5,13 @@ use smallvec::smallvec;
 use super::{Types, rows_cut_to, window_counts, wrong_operand_count};
 use crate::{
     Convolution, ConvolutionKind, DType, Error, Fft, FftKind, Linalg, MatMul, Result, Routine,
-    SingularVectors, Strided, Type, ensure,
+    SingularVectors, Type, ensure,
 };
 
 pub(super) fn results(routine: &Routine, args: &[&Type]) -> Result<Types> {
     let ty = match (routine, args) {
-        (Routine::MatMul(product), [lhs, rhs]) => matmul(product, lhs, rhs)?,
-        (Routine::Convolution(conv), [a, b]) => convolution(conv, a, b)?,
+        (Routine::MatMul(product), [lhs, rhs, ..]) => matmul(product, lhs, rhs)?,
+        (Routine::Convolution(conv), [a, b, ..]) => convolution(conv, a, b)?,
         (Routine::Fft(transform), [x]) => fft(transform, x)?,
         (Routine::ArgSort(keep), [keys]) => {
             ensure!(matches!(keys.dtype, DType::U32 | DType::U64), "keys are not u32 or u64");
@@ -37,17 +37,19 @@ pub(super) fn results(routine: &Routine, args: &[&Type]) -> Result<Types> {
         }
         _ => return Err(wrong_operand_count()),
     };
+    if let Some(epilogue) = routine.epilogue() {
+        epilogue.check(args, &ty)?;
+    }
     Ok(smallvec![ty])
 }
 
 fn matmul(product: &MatMul, lhs: &Type, rhs: &Type) -> Result<Type> {
     let MatMul { batch, m, n, k, .. } = *product;
     ensure!(lhs.dtype == rhs.dtype && batch.min(m).min(n).min(k) > 0, "it is mixed or empty");
-    let fits = |at: Strided, rows: usize, columns: usize, ty: &Type| {
-        let last = (batch - 1) * at.batch + (rows - 1) * at.row + (columns - 1) * at.column;
-        at.offset + last < ty.count()
-    };
-    ensure!(fits(product.lhs, m, k, lhs) && fits(product.rhs, k, n, rhs), "{product:?} overruns");
+    let fits = product.rhs_panel.is_none_or(|width| n.is_multiple_of(width))
+        && product.lhs.position(batch - 1, m - 1, k - 1) < lhs.count()
+        && product.rhs_position(batch - 1, k - 1, n - 1) < rhs.count();
+    ensure!(fits, "{product:?} overruns");
     Ok(Type::new(product.dtype, &[batch, m, n]))
 }
 

@@ -9,6 +9,7 @@
 mod arena;
 mod control;
 mod slots;
+mod spread;
 mod wishes;
 
 use fusee_graph::{Donation, Graph, Location, Node, Op, Program, Value};
@@ -17,7 +18,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::slots::Table;
 use self::slots::{Slot, Slots};
 use crate::fuse::{Group, Task, fuse, storage};
-use crate::{Base, Fused, Kernel, LibraryCall, Output, Plan, Step, Target};
+use crate::{Base, Fused, LibraryCall, Output, Plan, Step, Target};
 
 /// The plan of a program whose graph is in the core that `target` runs.
 pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan {
@@ -56,7 +57,7 @@ pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan 
         results: graph.results().iter().zip(reuses).map(output).collect(),
         constants: assigner.slots.constants.entries,
         arena_bytes,
-        kernels: assigner.slots.kernels.entries.into_iter().map(Kernel::Fused).collect(),
+        kernels: assigner.slots.kernels.entries,
         routines: assigner.routines.entries,
         steps,
         work: None,
@@ -267,13 +268,42 @@ impl Assigner<'_> {
         match &node.op {
             Op::While([condition, body]) => self.repeat(frame, node, condition, body),
             Op::Case(branches) => self.branch(frame, node, branches),
+            Op::Spread(spread) => self.spread(frame, node, spread),
             Op::Barrier => {
                 let slots: Vec<Slot> =
                     node.args.iter().map(|&arg| self.acquire(frame, arg)).collect();
                 self.finish(frame, &[], node.results(), &slots);
             }
+            Op::Sweep(_) => self.sweep(frame, node),
             _ => self.call(frame, node),
         }
+    }
+
+    /// A slot for the first result of a call, held once: that of an operand which it may overwrite
+    /// and which dies, unless the result is wanted elsewhere.
+    fn shared_or_vacant(&mut self, frame: &Frame, node: &Node, held: &[(usize, Slot)]) -> Slot {
+        let wish = frame.wishes[node.result(0).index()];
+        let is_wanted_elsewhere = wish.is_some_and(|slot| self.slots.holds(slot) == 0);
+        let shared = wishes::shared_operand(node).map(|at| held[at].1).filter(|&slot| {
+            let is_free = wish == Some(slot) || !self.slots.is_reserved(slot);
+            is_free && !is_wanted_elsewhere && self.slots.holds(slot) == 1
+        });
+        shared
+            .inspect(|&slot| self.slots.hold(slot, 1))
+            .unwrap_or_else(|| self.vacant(frame, node.result(0)))
+    }
+
+    /// A sweep is a kernel of one operation, which overwrites none of its operands.
+    fn sweep(&mut self, frame: &mut Frame, node: &Node) {
+        let inputs: Vec<Slot> = node.args.iter().map(|&arg| self.acquire(frame, arg)).collect();
+        let outputs: Vec<Slot> = node.results().map(|result| self.vacant(frame, result)).collect();
+        let graph = fusee_graph::Builder::region(&frame.graph.types(&node.args), |b, args| {
+            b.location.clone_from(&node.location);
+            b.add_multi(node.op.clone(), args)
+        });
+        let (fused, slots) = (Fused { graph, in_place: false }, [&inputs[..], &outputs].concat());
+        frame.steps.push(self.slots.launch(fused, &slots, &node.location));
+        self.finish(frame, &inputs, node.results(), &outputs);
     }
 
     fn call(&mut self, frame: &mut Frame, node: &Node) {
@@ -292,6 +322,7 @@ impl Assigner<'_> {
                     inputs.push((operand, slot));
                     slot
                 }
+                None if position == 0 => self.shared_or_vacant(frame, node, &held),
                 None => self.vacant(frame, result),
             });
         }

@@ -1,9 +1,14 @@
 //! Finds the slot in which each value had best be made.
 
-use fusee_graph::{Graph, Op, Value};
+use fusee_graph::{Graph, Node, Op, Value};
 
 use super::slots::Slot;
 use crate::fuse::{Task, storage, updated_operand};
+
+/// The operand of a library's call whose slot its first result may take.
+pub(super) fn shared_operand(node: &Node) -> Option<usize> {
+    if let Op::Routine(routine) = &node.op { routine.shared_operand() } else { None }
+}
 
 /// For each value, the slot among `wanted` (one for each result) that it could pass on in place.
 pub(super) fn propagate(graph: &Graph, tasks: &[Task], wanted: &[Slot]) -> Vec<Option<Slot>> {
@@ -40,6 +45,7 @@ pub(super) fn propagate(graph: &Graph, tasks: &[Task], wanted: &[Slot]) -> Vec<O
                 let node = &graph.nodes()[*index];
                 for result in node.results() {
                     let source = updated_operand(node, node.position(result))
+                        .or_else(|| shared_operand(node).filter(|_| node.position(result) == 0))
                         .map(|operand| node.args[operand]);
                     pass_back(result, &mut source.into_iter());
                 }

@@ -5,12 +5,13 @@
 //! back spares the work on zeros, and the transposes of channels-last activations.
 
 use fusee_graph::{
-    Builder, Conv, Convolution, ConvolutionKind, DType, Dims, FilterLayout, Op, Padding, Routine,
-    Scalar, Value, Window, inverse, pick,
+    Builder, Conv, Convolution, ConvolutionKind, DType, Dims, Epilogue, FilterLayout, Op, Padding,
+    Routine, Scalar, Value, Window, inverse, pick,
 };
 
 use super::call;
 use crate::Target;
+use crate::layouts::is_filter_gradient;
 
 /// The places of the two dimensions that are not spatial, in a [`Conv`]'s lists of dimensions.
 const BATCH: usize = 0;
@@ -57,10 +58,9 @@ struct Reading<'a> {
 
 impl Reading<'_> {
     fn emit(&self, b: &mut Builder, [input, filter]: [Value; 2]) -> Value {
-        let Conv { input_dims, filter_dims, windows, .. } = self.conv;
-        let grouped = self.conv.feature_groups > 1;
+        let Conv { filter_dims, windows, .. } = self.conv;
         let dilated = windows.iter().any(|w| w.input_dilation > 1);
-        if self.conv.batch_groups > 1 || (!grouped && input_dims[BATCH] > input_dims[FEATURE]) {
+        if is_filter_gradient(self.conv) {
             if dilated && self.conv.batch_groups == 1 && windows.iter().all(|w| w.dilation == 1) {
                 return self.transposed_filter_gradient(b, input, filter);
             }
@@ -165,6 +165,7 @@ impl Reading<'_> {
             groups: self.conv.feature_groups * self.conv.batch_groups,
             filter_layout: self.target.filter_layout,
             precision: self.conv.precision,
+            epilogue: Epilogue::default(),
         }
     }
 

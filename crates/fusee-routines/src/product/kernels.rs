@@ -11,6 +11,7 @@ use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
 use num_traits::{One, Zero};
 
 use super::Update;
+use super::stored::{Brain, Half, Load, LoadHalves};
 use super::vector::{Transpose, Vector, prefetch};
 use crate::workers::Workers;
 
@@ -34,69 +35,79 @@ pub(crate) struct Panels<T> {
 }
 
 /// Up to [`STRIP_ROWS`] contiguous rows, times all of `rhs`.
-pub(super) struct Strip<T> {
+pub(super) struct Strip<T, S> {
     pub(super) lhs: [*const T; STRIP_ROWS],
     pub(super) out: [*mut T; STRIP_ROWS],
-    pub(super) rhs: Panels<T>,
+    pub(super) rhs: Panels<S>,
     pub(super) update: Update,
 }
 
 type Sums<T> = [[T; DOT_COLUMNS]; DOT_ROWS];
-type DotKernel<T> = unsafe fn(&Dots<T>) -> Sums<T>;
+type DotKernel<T, S> = unsafe fn(&Dots<T, S>) -> Sums<T>;
 
 /// The dot products of up to [`DOT_ROWS`] contiguous lines with [`DOT_COLUMNS`] others.
-pub(super) struct Dots<T> {
+pub(super) struct Dots<T, S> {
     pub(super) lhs: [*const T; DOT_ROWS],
-    pub(super) rhs: [*const T; DOT_COLUMNS],
+    pub(super) rhs: [*const S; DOT_COLUMNS],
     pub(super) depth: usize,
     /// How many elements ahead of each load from `rhs` to prefetch.
     pub(super) ahead: usize,
 }
 
-/// The kernels for one element type and instruction set.
-pub(crate) struct Kernels<T> {
+/// The kernels for one element type and instruction set. They widen right operands, and whatever
+/// they pack, from `S` as they load it.
+pub(crate) struct Kernels<T, S = T> {
     /// The columns of a register tile.
     pub(crate) panel: usize,
     /// By number of rows, less one.
-    pub(super) strip: [unsafe fn(&Strip<T>); STRIP_ROWS],
+    pub(super) strip: [unsafe fn(&Strip<T, S>); STRIP_ROWS],
     /// By number of rows, less one.
-    pub(super) dots: [DotKernel<T>; DOT_ROWS],
+    pub(super) dots: [DotKernel<T, S>; DOT_ROWS],
     /// `(lines, length, to)`: makes the lines the rows of consecutive dense panels.
-    pub(super) copy: unsafe fn(&[*const T], usize, *mut T),
+    pub(super) copy: unsafe fn(&[*const S], usize, *mut T),
     /// `(lines, length, to, stride)`: makes the lines the columns of a matrix.
-    pub(super) transpose: unsafe fn(&[*const T], usize, *mut T, usize),
+    pub(super) transpose: unsafe fn(&[*const S], usize, *mut T, usize),
+    /// `(line, length, to)`: copies one line, and may write zeros up to the end of a vector.
+    pub(super) widen: unsafe fn(*const S, usize, *mut T),
     /// `(out, a, b, length)`: adds the elementwise product of `a` and `b` to `out`.
     pub(crate) add_products: unsafe fn(*mut T, *const T, *const T, usize),
 }
 
 /// Whether to take the AVX-512 kernels rather than the AVX2 ones, which must be usable.
 pub(crate) fn uses_avx512(workers: &dyn Workers) -> bool {
-    let usable = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    assert!(usable, "these routines need a processor with AVX2 and FMA");
+    let usable = is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c");
+    assert!(usable, "these routines need a processor with AVX2, FMA and F16C");
     workers.allows_avx512() && is_x86_feature_detected!("avx512f")
 }
 
 macro_rules! kernels {
-    ($name:ident, $features:literal, $element:ty, $vector:ty, $narrow:ty, $vectors:literal) => {
+    ($name:ident, $features:literal, $element:ty, $stored:ty, $vector:ty, $narrow:ty, $vectors:literal) => {
         // Each function only compiles its generic twin for an instruction set.
         #[allow(unsafe_op_in_unsafe_fn)]
-        pub(crate) static $name: Kernels<$element> = {
+        pub(crate) static $name: Kernels<$element, $stored> = {
             type T = $element;
+            type S = $stored;
             #[target_feature(enable = $features)]
-            unsafe fn s<const ROWS: usize>(job: &Strip<T>) {
-                strip::<$vector, ROWS, $vectors>(job)
+            unsafe fn s<const ROWS: usize>(job: &Strip<T, S>) {
+                strip::<$vector, S, ROWS, $vectors>(job)
             }
             #[target_feature(enable = $features)]
-            unsafe fn d<const ROWS: usize>(job: &Dots<T>) -> Sums<T> {
-                dots::<$vector, ROWS>(job)
+            unsafe fn d<const ROWS: usize>(job: &Dots<T, S>) -> Sums<T> {
+                dots::<$vector, S, ROWS>(job)
             }
             #[target_feature(enable = $features)]
-            unsafe fn copy(lines: &[*const T], length: usize, to: *mut T) {
-                copy_to_panels::<$vector, $vectors>(lines, length, to)
+            unsafe fn copy(lines: &[*const S], length: usize, to: *mut T) {
+                copy_to_panels::<$vector, S, $vectors>(lines, length, to)
             }
             #[target_feature(enable = $features)]
-            unsafe fn transpose(lines: &[*const T], length: usize, to: *mut T, stride: usize) {
-                transpose_lines::<$narrow>(lines, length, to, stride)
+            unsafe fn transpose(lines: &[*const S], length: usize, to: *mut T, stride: usize) {
+                transpose_lines::<$narrow, S>(lines, length, to, stride)
+            }
+            #[target_feature(enable = $features)]
+            unsafe fn widen(line: *const S, length: usize, to: *mut T) {
+                widen_line::<$vector, S>(line, length, to)
             }
             #[target_feature(enable = $features)]
             unsafe fn add_products(out: *mut T, a: *const T, b: *const T, length: usize) {
@@ -108,31 +119,38 @@ macro_rules! kernels {
                 dots: [d::<1>, d::<2>, d::<3>],
                 copy,
                 transpose,
+                widen,
                 add_products,
             }
         };
     };
 }
-kernels!(AVX2_F32, "avx2,fma", f32, __m256, __m256, 2);
-kernels!(AVX2_F64, "avx2,fma", f64, __m256d, __m256d, 2);
-kernels!(AVX512_F32, "avx512f", f32, __m512, __m256, 4);
-kernels!(AVX512_F64, "avx512f", f64, __m512d, __m256d, 4);
+kernels!(AVX2_F32, "avx2,fma", f32, f32, __m256, __m256, 2);
+kernels!(AVX2_F64, "avx2,fma", f64, f64, __m256d, __m256d, 2);
+kernels!(AVX2_F16, "avx2,fma,f16c", f32, Half, __m256, __m256, 2);
+kernels!(AVX2_BF16, "avx2,fma", f32, Brain, __m256, __m256, 2);
+kernels!(AVX512_F32, "avx512f", f32, f32, __m512, __m256, 4);
+kernels!(AVX512_F64, "avx512f", f64, f64, __m512d, __m256d, 4);
+kernels!(AVX512_F16, "avx512f", f32, Half, __m512, __m256, 4);
+kernels!(AVX512_BF16, "avx512f", f32, Brain, __m512, __m256, 4);
 
 #[inline(always)]
-unsafe fn strip<V: Vector, const ROWS: usize, const VECTORS: usize>(job: &Strip<V::Element>) {
+unsafe fn strip<V: Vector, S: Load<V>, const ROWS: usize, const VECTORS: usize>(
+    job: &Strip<V::Element, S>,
+) {
     let (mut rhs, mut column) = (job.rhs.start, 0);
     // SAFETY: the tiles cover the job's columns and no more.
     unsafe {
         while column + VECTORS * V::LANES <= job.rhs.columns {
-            tile::<V, ROWS, VECTORS, false>(job, rhs, column);
+            tile::<V, S, ROWS, VECTORS, false>(job, rhs, column);
             rhs = rhs.wrapping_add(job.rhs.panel_stride);
             column += VECTORS * V::LANES;
         }
         match (job.rhs.columns - column).div_ceil(V::LANES) {
-            1 => tile::<V, ROWS, 1, true>(job, rhs, column),
-            2 => tile::<V, ROWS, 2, true>(job, rhs, column),
-            3 if VECTORS > 2 => tile::<V, ROWS, 3, true>(job, rhs, column),
-            4 if VECTORS > 2 => tile::<V, ROWS, 4, true>(job, rhs, column),
+            1 => tile::<V, S, ROWS, 1, true>(job, rhs, column),
+            2 => tile::<V, S, ROWS, 2, true>(job, rhs, column),
+            3 if VECTORS > 2 => tile::<V, S, ROWS, 3, true>(job, rhs, column),
+            4 if VECTORS > 2 => tile::<V, S, ROWS, 4, true>(job, rhs, column),
             _ => {}
         }
     }
@@ -140,16 +158,16 @@ unsafe fn strip<V: Vector, const ROWS: usize, const VECTORS: usize>(job: &Strip<
 
 /// One register tile. In the `LAST` of a strip, the last vector may be partly outside it.
 #[inline(always)]
-unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize, const LAST: bool>(
-    job: &Strip<V::Element>,
-    mut rhs: *const V::Element,
+unsafe fn tile<V: Vector, S: Load<V>, const ROWS: usize, const VECTORS: usize, const LAST: bool>(
+    job: &Strip<V::Element, S>,
+    mut rhs: *const S,
     column: usize,
 ) {
     let per_line = CACHE_LINE / size_of::<V>();
     // SAFETY: every access lies in the job's rows and, by the mask, in its columns.
     unsafe {
-        let last_lanes = job.rhs.columns - column - (VECTORS - 1) * V::LANES;
-        let mask = V::mask(last_lanes.min(V::LANES));
+        let last_lanes = (job.rhs.columns - column - (VECTORS - 1) * V::LANES).min(V::LANES);
+        let mask = V::mask(last_lanes);
         for row in 0..ROWS {
             for vector in (0..VECTORS).step_by(per_line) {
                 prefetch(job.out[row].add(column + vector * V::LANES));
@@ -161,11 +179,12 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize, const LAST: b
             let mut right = [zero; VECTORS];
             for vector in 0..VECTORS {
                 let from = rhs.add(vector * V::LANES);
-                if vector % per_line == 0 {
+                if (vector * V::LANES * size_of::<S>()).is_multiple_of(CACHE_LINE) {
                     prefetch(from.wrapping_add(job.rhs.ahead));
                 }
                 let masked = LAST && vector == VECTORS - 1;
-                right[vector] = if masked { V::load_masked(from, mask) } else { V::load(from) };
+                right[vector] =
+                    if masked { S::load_first(from, last_lanes, mask) } else { S::load(from) };
             }
             for row in 0..ROWS {
                 let left = V::splat(*job.lhs[row].add(step));
@@ -195,7 +214,9 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize, const LAST: b
 }
 
 #[inline(always)]
-unsafe fn dots<V: Vector, const ROWS: usize>(job: &Dots<V::Element>) -> Sums<V::Element> {
+unsafe fn dots<V: Vector, S: Load<V>, const ROWS: usize>(
+    job: &Dots<V::Element, S>,
+) -> Sums<V::Element> {
     let mut totals = [[Zero::zero(); DOT_COLUMNS]; DOT_ROWS];
     let whole = job.depth / V::LANES * V::LANES;
     // SAFETY: whole vectors, then a masked one, cover the depth of each line and no more.
@@ -211,7 +232,7 @@ unsafe fn dots<V: Vector, const ROWS: usize>(job: &Dots<V::Element>) -> Sums<V::
                 if ROWS < DOT_ROWS || size_of::<V>() == CACHE_LINE {
                     prefetch(from.wrapping_add(job.ahead));
                 }
-                let right = V::load(from);
+                let right = S::load(from);
                 for row in 0..ROWS {
                     sums[row][column] = left[row].mul_add(right, sums[row][column]);
                 }
@@ -222,7 +243,7 @@ unsafe fn dots<V: Vector, const ROWS: usize>(job: &Dots<V::Element>) -> Sums<V::
             for row in 0..ROWS {
                 let left = V::load_masked(job.lhs[row].add(whole), mask);
                 for column in 0..DOT_COLUMNS {
-                    let right = V::load_masked(job.rhs[column].add(whole), mask);
+                    let right = S::load_first(job.rhs[column].add(whole), job.depth - whole, mask);
                     sums[row][column] = left.mul_add(right, sums[row][column]);
                 }
             }
@@ -240,8 +261,8 @@ unsafe fn dots<V: Vector, const ROWS: usize>(job: &Dots<V::Element>) -> Sums<V::
 const LINES_AT_ONCE: usize = 8;
 
 #[inline(always)]
-unsafe fn copy_to_panels<V: Vector, const VECTORS: usize>(
-    lines: &[*const V::Element],
+unsafe fn copy_to_panels<V: Vector, S: Load<V>, const VECTORS: usize>(
+    lines: &[*const S],
     length: usize,
     to: *mut V::Element,
 ) {
@@ -258,27 +279,41 @@ unsafe fn copy_to_panels<V: Vector, const VECTORS: usize>(
                     let next = lines[(index + LINES_AT_ONCE).min(lines.len() - 1)].add(column);
                     let to = to.add(column * lines.len() + index * panel);
                     for vector in 0..VECTORS {
-                        if (vector * size_of::<V>()).is_multiple_of(CACHE_LINE) {
+                        if (vector * V::LANES * size_of::<S>()).is_multiple_of(CACHE_LINE) {
                             prefetch(next.add(vector * V::LANES));
                         }
-                        V::load(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
+                        S::load(from.add(vector * V::LANES)).store(to.add(vector * V::LANES));
                     }
                 }
             }
         }
         for column in (whole..length).step_by(V::LANES) {
-            let mask = V::mask((length - column).min(V::LANES));
+            let count = (length - column).min(V::LANES);
             let to = to.add(whole * lines.len() + column - whole);
             for (index, line) in lines.iter().enumerate() {
-                V::load_masked(line.add(column), mask).store(to.add(index * panel));
+                S::load_first(line.add(column), count, V::mask(count)).store(to.add(index * panel));
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn transpose_lines<V: Transpose>(
-    lines: &[*const V::Element],
+unsafe fn widen_line<V: Vector, S: Load<V>>(line: *const S, length: usize, to: *mut V::Element) {
+    let whole = length / V::LANES * V::LANES;
+    // SAFETY: reads `length` elements, and writes as many rounded up to whole vectors.
+    unsafe {
+        for at in (0..whole).step_by(V::LANES) {
+            S::load(line.add(at)).store(to.add(at));
+        }
+        if let count @ 1.. = length - whole {
+            S::load_first(line.add(whole), count, V::mask(count)).store(to.add(whole));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn transpose_lines<V: Transpose, S: LoadHalves<V>>(
+    lines: &[*const S],
     length: usize,
     to: *mut V::Element,
     stride: usize,
@@ -304,7 +339,7 @@ unsafe fn transpose_lines<V: Transpose>(
             }
             for at in at..length {
                 for (offset, line) in group.iter().enumerate() {
-                    *to.add(at * stride + offset) = *line.add(at);
+                    *to.add(at * stride + offset) = S::load_one(line.add(at));
                 }
             }
         }

@@ -1,98 +1,26 @@
 //! Batched matrix products with strided operands.
 
+mod call;
+mod epilogue;
 mod kernels;
 mod packing;
+mod pairs;
 mod real;
+mod stored;
 mod vector;
 
 use std::ops::Range;
 
+pub use self::call::{Addend, Layout, Narrow, Operands, Product};
+pub use self::epilogue::{Activation, Epilogue};
 pub(crate) use self::kernels::{
     AVX2_F32, AVX2_F64, AVX512_F32, AVX512_F64, Kernels, STRIP_ROWS, uses_avx512,
 };
 pub(crate) use self::packing::{BLOCK_DEPTH, PackedLeft, PackedRight, even_block};
 pub(crate) use self::real::{grid, multiply_real};
-use crate::number::{Number, Scalar, elements, elements_mut, with_scalar};
+use crate::number::Scalar;
 use crate::scratch::Scratch;
-use crate::workers::{Shared, TASK_CYCLES, Workers, blocks, for_batch, for_runs, part};
-
-/// Where a batch of matrices lies in its buffer, in elements.
-#[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    /// The position of the first element.
-    pub offset: usize,
-    /// The step between matrices, which may be zero.
-    pub batch: usize,
-    /// The step between rows.
-    pub row: usize,
-    /// The step between columns.
-    pub column: usize,
-}
-
-impl Layout {
-    /// The first matrix, after checking that the whole of `shape` lies in `buffer`.
-    fn locate<T>(self, buffer: &[T], shape: [usize; 3]) -> Strided<T> {
-        let [batch, rows, columns] = shape.map(|extent| extent - 1);
-        let last = self.offset + batch * self.batch + rows * self.row + columns * self.column;
-        Strided::new(buffer[self.offset..=last].as_ptr().cast_mut(), self.row, self.column)
-    }
-}
-
-/// A batch of products of `rows` by `depth` and `depth` by `columns` matrices.
-#[derive(Clone, Copy, Debug)]
-pub struct Product {
-    /// The type of all three arrays.
-    pub number: Number,
-    /// The number of products.
-    pub batch: usize,
-    /// The rows of each result.
-    pub rows: usize,
-    /// The columns of each result.
-    pub columns: usize,
-    /// The extent summed over.
-    pub depth: usize,
-    /// The layout of the left operand.
-    pub lhs: Layout,
-    /// The layout of the right operand.
-    pub rhs: Layout,
-}
-
-impl Product {
-    /// Writes the products to `out`, which is dense and row-major.
-    pub fn run(&self, lhs: &[u8], rhs: &[u8], out: &mut [u8], workers: &dyn Workers) {
-        with_scalar!(self.number, T => {
-            self.run_on::<T>(elements(lhs), elements(rhs), elements_mut(out), workers);
-        });
-    }
-
-    fn run_on<T: Scalar>(&self, lhs: &[T], rhs: &[T], out: &mut [T], workers: &dyn Workers) {
-        let Self { batch, rows, columns, depth, .. } = *self;
-        let out = &mut out[..batch * rows * columns];
-        if out.is_empty() || depth == 0 {
-            return out.fill(T::zero());
-        }
-        let first = Problem {
-            rows,
-            columns,
-            depth,
-            batch,
-            lhs: self.lhs.locate(lhs, [batch, rows, depth]),
-            rhs: self.rhs.locate(rhs, [batch, depth, columns]),
-            out: Strided::new(out.as_mut_ptr(), columns, 1),
-            update: Update::Replace,
-        };
-        for_batch(workers, batch, first.cycles(), &|indices, workers| {
-            for index in indices {
-                let mut problem = first;
-                problem.lhs.start = first.lhs.start.wrapping_add(index * self.lhs.batch);
-                problem.rhs.start = first.rhs.start.wrapping_add(index * self.rhs.batch);
-                problem.out = first.out.from(index * rows, 0);
-                // SAFETY: all three are in bounds, and each result belongs to one task.
-                unsafe { problem.run(workers) };
-            }
-        });
-    }
-}
+use crate::workers::{Shared, TASK_CYCLES, Workers, blocks, for_runs, part};
 
 /// Where the elements of a matrix lie. Its extents are kept by whoever uses it.
 pub(crate) struct Strided<T> {
@@ -162,19 +90,19 @@ impl Update {
     }
 }
 
-/// One matrix product.
+/// One matrix product, of operands that are stored as `S`.
 ///
 /// Running it is safe if the operands are readable, and the result is writable, has a unit stride,
 /// overlaps neither operand, and is used by nothing else.
 #[derive(Clone, Copy)]
-pub(crate) struct Problem<T> {
+pub(crate) struct Problem<T, S = T> {
     pub(crate) rows: usize,
     pub(crate) columns: usize,
     pub(crate) depth: usize,
     /// How many like it share the threads.
     pub(crate) batch: usize,
-    pub(crate) lhs: Strided<T>,
-    pub(crate) rhs: Strided<T>,
+    pub(crate) lhs: Strided<S>,
+    pub(crate) rhs: Strided<S>,
     pub(crate) out: Strided<T>,
     pub(crate) update: Update,
 }
@@ -198,7 +126,9 @@ impl<T: Scalar> Problem<T> {
             }
         }
     }
+}
 
+impl<T: Scalar, S: Copy> Problem<T, S> {
     /// A rough cost: the arithmetic, and one pass over each array.
     fn cycles(&self) -> usize {
         let Self { rows, columns, depth, .. } = *self;
@@ -244,12 +174,12 @@ pub(crate) fn useful_parts(tiles: usize, most: usize, cycles: usize) -> usize {
 }
 
 /// Cuts the depth into `parts`, calls `run` on each of the `tiles` of each, and adds them in order.
-unsafe fn split_depth<T: Scalar>(
-    problem: &Problem<T>,
+unsafe fn split_depth<T: Scalar, S: Copy>(
+    problem: &Problem<T, S>,
     parts: usize,
     tiles: usize,
     workers: &dyn Workers,
-    run: &(dyn Fn(&Problem<T>, usize) + Sync),
+    run: &(dyn Fn(&Problem<T, S>, usize) + Sync),
 ) {
     if parts == 1 {
         return workers.run(tiles, &|tile| run(problem, tile));

@@ -12,7 +12,7 @@ pub(crate) const BLOCK_DEPTH: usize = 256;
 /// The size of a packed block of the right operand, which must stay in the level-2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
 /// How many rows of a packed panel the kernels prefetch into the level-1 cache.
-const ROWS_AHEAD: usize = 8;
+pub(super) const ROWS_AHEAD: usize = 8;
 /// Rows of a packed left operand are this much longer than needed, to spread them over cache sets.
 const ROW_PADDING: usize = 16;
 /// The most columns in a panel of any instruction set.
@@ -25,16 +25,16 @@ pub(crate) fn even_block(length: usize, most: usize, unit: usize) -> usize {
 }
 
 /// Room for one block of the right operand.
-pub(crate) struct PackedRight<T: Real> {
-    kernels: &'static Kernels<T>,
+pub(crate) struct PackedRight<T: Real, S: 'static = T> {
+    kernels: &'static Kernels<T, S>,
     room: Scratch<T>,
     /// The most columns in a block.
     pub(crate) block_columns: usize,
 }
 
-impl<T: Real> PackedRight<T> {
+impl<T: Real, S> PackedRight<T, S> {
     /// For blocks of up to `depth <= BLOCK_DEPTH` rows, cut from `columns` columns.
-    pub(crate) fn new(kernels: &'static Kernels<T>, depth: usize, columns: usize) -> Self {
+    pub(crate) fn new(kernels: &'static Kernels<T, S>, depth: usize, columns: usize) -> Self {
         let most = BLOCK_BYTES / size_of::<T>() / depth.max(BLOCK_DEPTH / 4);
         let block_columns = even_block(columns, most, kernels.panel);
         Self { kernels, room: Scratch::new(depth * block_columns), block_columns }
@@ -44,7 +44,7 @@ impl<T: Real> PackedRight<T> {
     ///
     /// # Safety
     /// Each line must have `columns` readable elements.
-    pub(crate) unsafe fn pack_lines(&mut self, lines: &[*const T], columns: usize) -> Panels<T> {
+    pub(crate) unsafe fn pack_lines(&mut self, lines: &[*const S], columns: usize) -> Panels<T> {
         let panels = self.panels(lines.len(), columns);
         // SAFETY: the caller's promise, and `panels` checked the room.
         unsafe { (self.kernels.copy)(lines, columns, panels.start.cast_mut()) };
@@ -57,14 +57,14 @@ impl<T: Real> PackedRight<T> {
     /// They must be readable.
     pub(crate) unsafe fn pack(
         &mut self,
-        from: Strided<T>,
+        from: Strided<S>,
         depth: usize,
         columns: usize,
     ) -> Panels<T> {
         if from.column_stride == 1 {
             // SAFETY: the caller's promise.
             return unsafe {
-                self.pack_lines(&row_starts::<T, BLOCK_DEPTH>(from)[..depth], columns)
+                self.pack_lines(&row_starts::<S, BLOCK_DEPTH>(from)[..depth], columns)
             };
         }
         let (panels, width) = (self.panels(depth, columns), self.kernels.panel);
@@ -73,7 +73,7 @@ impl<T: Real> PackedRight<T> {
             let to = panels.start.cast_mut().wrapping_add(first * depth);
             let count = width.min(columns - first);
             // SAFETY: the caller's promise, and `panels` checked the room.
-            unsafe { transpose::<T, WIDEST_PANEL>(self.kernels, from, count, depth, to, width) };
+            unsafe { transpose::<T, S, WIDEST_PANEL>(self.kernels, from, count, depth, to, width) };
         }
         panels
     }
@@ -86,18 +86,18 @@ impl<T: Real> PackedRight<T> {
     }
 }
 
-/// Room for a block of the left operand whose rows are not contiguous where they lie.
-pub(crate) struct PackedLeft<T: Real> {
-    kernels: &'static Kernels<T>,
+/// Room for a block of the left operand that is narrow, or whose rows are not contiguous.
+pub(crate) struct PackedLeft<T: Real, S: 'static = T> {
+    kernels: &'static Kernels<T, S>,
     room: Scratch<T>,
     stride: usize,
 }
 
-impl<T: Real> PackedLeft<T> {
+impl<T: Real, S> PackedLeft<T, S> {
     /// The most rows worth packing at once.
     pub(crate) const BLOCK_ROWS: usize = 16 * STRIP_ROWS;
 
-    pub(crate) fn new(kernels: &'static Kernels<T>, rows: usize, depth: usize) -> Self {
+    pub(crate) fn new(kernels: &'static Kernels<T, S>, rows: usize, depth: usize) -> Self {
         let stride = depth.next_multiple_of(ROW_PADDING) + ROW_PADDING;
         Self { kernels, room: Scratch::new(rows * stride), stride }
     }
@@ -106,7 +106,7 @@ impl<T: Real> PackedLeft<T> {
     ///
     /// # Safety
     /// Each line must have `rows` readable elements.
-    pub(crate) unsafe fn pack_lines(&mut self, lines: &[*const T], rows: usize) -> Strided<T> {
+    pub(crate) unsafe fn pack_lines(&mut self, lines: &[*const S], rows: usize) -> Strided<T> {
         let packed = self.block(rows, lines.len());
         // SAFETY: the caller's promise, and `block` checked the room.
         unsafe { (self.kernels.transpose)(lines, rows, packed.start, self.stride) };
@@ -119,17 +119,24 @@ impl<T: Real> PackedLeft<T> {
     /// They must be readable.
     pub(super) unsafe fn pack(
         &mut self,
-        from: Strided<T>,
+        from: Strided<S>,
         rows: usize,
         depth: usize,
     ) -> Strided<T> {
         let packed = self.block(rows, depth);
+        if from.column_stride == 1 {
+            for row in 0..rows {
+                // SAFETY: the caller's promise, and the room's rows are padded.
+                unsafe { (self.kernels.widen)(from.at(row, 0), depth, packed.at(row, 0)) };
+            }
+            return packed;
+        }
         for first in (0..depth).step_by(BLOCK_DEPTH) {
             let (from, to) = (from.from(0, first).transposed(), packed.at(0, first));
             let count = BLOCK_DEPTH.min(depth - first);
             // SAFETY: the caller's promise, and `block` checked the room.
             unsafe {
-                transpose::<T, BLOCK_DEPTH>(self.kernels, from, count, rows, to, self.stride)
+                transpose::<T, S, BLOCK_DEPTH>(self.kernels, from, count, rows, to, self.stride)
             };
         }
         packed
@@ -146,9 +153,9 @@ fn row_starts<T, const COUNT: usize>(matrix: Strided<T>) -> [*const T; COUNT] {
 }
 
 /// Sets `to[j * stride + i]` to `from[i, j]`, for up to `MOST` rows `i`.
-unsafe fn transpose<T: Real, const MOST: usize>(
-    kernels: &Kernels<T>,
-    from: Strided<T>,
+unsafe fn transpose<T: Real, S, const MOST: usize>(
+    kernels: &Kernels<T, S>,
+    from: Strided<S>,
     rows: usize,
     columns: usize,
     to: *mut T,
@@ -157,17 +164,18 @@ unsafe fn transpose<T: Real, const MOST: usize>(
     // SAFETY: the caller provides both blocks.
     unsafe {
         if from.column_stride == 1 {
-            return (kernels.transpose)(&row_starts::<T, MOST>(from)[..rows], columns, to, stride);
+            return (kernels.transpose)(&row_starts::<S, MOST>(from)[..rows], columns, to, stride);
         }
         for column in 0..columns {
             for row in 0..rows {
-                *to.add(column * stride + row) = *from.at(row, column);
+                let element = [from.at(row, column).cast_const()];
+                (kernels.transpose)(&element, 1, to.add(column * stride + row), stride);
             }
         }
     }
 }
 
-impl<T: Real> Kernels<T> {
+impl<T: Real, S: Copy> Kernels<T, S> {
     /// For each pair of `rows`, updates the second with the product of the first and `rhs`.
     ///
     /// # Safety
@@ -177,7 +185,7 @@ impl<T: Real> Kernels<T> {
     pub(crate) unsafe fn multiply_rows(
         &self,
         mut rows: impl ExactSizeIterator<Item = (*const T, *mut T)>,
-        rhs: Panels<T>,
+        rhs: Panels<S>,
         update: Update,
     ) {
         let (lhs, out) = ([ptr::null(); STRIP_ROWS], [ptr::null_mut(); STRIP_ROWS]);
@@ -204,7 +212,7 @@ impl<T: Real> Kernels<T> {
         &self,
         rows: usize,
         lhs: Strided<T>,
-        rhs: Panels<T>,
+        rhs: Panels<S>,
         out: Strided<T>,
         update: Update,
     ) {

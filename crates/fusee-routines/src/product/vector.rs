@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::stored::LoadHalves;
 use crate::number::Real;
 
 /// A register of floats.
@@ -118,8 +119,8 @@ vector!(__m512d, f64, u8, _mm512_set1_pd, _mm512_loadu_pd, _mm512_storeu_pd, _mm
 /// A vector whose halves can be transposed as two squares.
 pub(super) trait Transpose: Vector {
     /// Sets `to[j * stride + i]` to `lines[i][at + j]` for `i < LANES` and `j < LANES / 2`.
-    unsafe fn transpose(
-        lines: &[*const Self::Element],
+    unsafe fn transpose<S: LoadHalves<Self>>(
+        lines: &[*const S],
         at: usize,
         to: *mut Self::Element,
         stride: usize,
@@ -129,13 +130,18 @@ pub(super) trait Transpose: Vector {
 // Joining halves as they are loaded spares the shuffle unit a third of the work.
 impl Transpose for __m256 {
     #[inline(always)]
-    unsafe fn transpose(lines: &[*const f32], at: usize, to: *mut f32, stride: usize) {
+    unsafe fn transpose<S: LoadHalves<Self>>(
+        lines: &[*const S],
+        at: usize,
+        to: *mut f32,
+        stride: usize,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
-            let a = _mm256_loadu2_m128(lines[4].add(at), lines[0].add(at));
-            let b = _mm256_loadu2_m128(lines[5].add(at), lines[1].add(at));
-            let c = _mm256_loadu2_m128(lines[6].add(at), lines[2].add(at));
-            let d = _mm256_loadu2_m128(lines[7].add(at), lines[3].add(at));
+            let a = S::load_halves(lines[4].add(at), lines[0].add(at));
+            let b = S::load_halves(lines[5].add(at), lines[1].add(at));
+            let c = S::load_halves(lines[6].add(at), lines[2].add(at));
+            let d = S::load_halves(lines[7].add(at), lines[3].add(at));
             let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
             let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
             _mm256_shuffle_ps::<0x44>(ab_low, cd_low).store(to);
@@ -148,11 +154,16 @@ impl Transpose for __m256 {
 
 impl Transpose for __m256d {
     #[inline(always)]
-    unsafe fn transpose(lines: &[*const f64], at: usize, to: *mut f64, stride: usize) {
+    unsafe fn transpose<S: LoadHalves<Self>>(
+        lines: &[*const S],
+        at: usize,
+        to: *mut f64,
+        stride: usize,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
-            let a = _mm256_loadu2_m128d(lines[2].add(at), lines[0].add(at));
-            let b = _mm256_loadu2_m128d(lines[3].add(at), lines[1].add(at));
+            let a = S::load_halves(lines[2].add(at), lines[0].add(at));
+            let b = S::load_halves(lines[3].add(at), lines[1].add(at));
             _mm256_unpacklo_pd(a, b).store(to);
             _mm256_unpackhi_pd(a, b).store(to.add(stride));
         }

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use fusee_routines::{Layout, Number, Product};
+use fusee_routines::{Epilogue, Layout, Number, Operands, Product};
 
 use crate::support::{Buffer, C, NUMBERS, Random, assert_close, on_any_threads};
 
@@ -26,7 +26,19 @@ fn operands(
     let [batch, rows, depth, columns] = shape;
     let (lhs, lhs_length) = layout(random, transposed[0], [batch, rows, depth]);
     let (rhs, rhs_length) = layout(random, transposed[1], [batch, depth, columns]);
-    let product = Product { number, batch, rows, columns, depth, lhs, rhs };
+    let product = Product {
+        number,
+        narrow: None,
+        narrow_result: false,
+        batch,
+        rows,
+        columns,
+        depth,
+        lhs,
+        rhs,
+        in_panels: false,
+        epilogue: Epilogue::NONE,
+    };
     (product, [lhs_length, rhs_length].map(|length| random.values(number, length)))
 }
 
@@ -34,7 +46,8 @@ fn run(product: &Product, operands: &[Vec<C>; 2]) -> Vec<C> {
     let [lhs, rhs] = operands.each_ref().map(|values| Buffer::new(product.number, values));
     let blank = Buffer::poisoned(product.number, product.batch * product.rows * product.columns);
     let out = on_any_threads(blank, |out, workers| {
-        product.run(lhs.bytes(), rhs.bytes(), out.bytes_mut(), workers)
+        let operands = Operands { factors: [lhs.bytes(), rhs.bytes()], addend: None, bias: None };
+        product.run(operands, out.bytes_mut(), workers)
     });
     out.values(product.number)
 }

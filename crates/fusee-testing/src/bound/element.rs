@@ -38,6 +38,20 @@ pub(super) fn bound(op: Elementwise, args: &[Bounded], result: Literal) -> Bound
     })
 }
 
+/// `result`, allowing that an epilogue skips the rounding of `op` and adds its terms in any order.
+pub(super) fn in_epilogue(op: Elementwise, args: &[Bounded], result: &Bounded) -> Bounded {
+    if !matches!(op, Elementwise::Binary(Binary::Add | Binary::Sub | Binary::Mul)) {
+        return result.clone();
+    }
+    Bounded::computed(result.value.clone(), |position, y| {
+        let sizes = [norm(args[0].value.get(position)), norm(args[1].value.get(position)), norm(y)];
+        let is_product = op == Elementwise::Binary(Binary::Mul);
+        let rounding = ulp(y.dtype, if is_product { sizes[2] } else { sizes[0] + sizes[1] });
+        let is_exact = rounding < 1.0 && sizes.iter().all(|size| size.fract() == 0.0);
+        result.bound(position) + if is_exact { EXACT } else { 2.0 * rounding }
+    })
+}
+
 /// What a real operation on exact operands may be off by.
 fn own(op: Elementwise, x: &[Scalar], y: Scalar, working: DType) -> f64 {
     use Unary::{

@@ -118,12 +118,12 @@ fn sum(summing: &Op, operands: &Operands, kept_in: DType, zero: f64, result: Lit
         let (size, widest) = (float(&sizes, i), float(&widened, i));
         match () {
             _ if widest.is_nan() || widest >= greatest / 2.0 => UNKNOWN,
-            _ if whole && ulp(kept_in, size) < 1.0 => {
-                if y.dtype.is_complex() || norm(y) == 0.0 {
-                    zero
-                } else {
-                    EXACT
-                }
+            // An epilogue skips the rounding of a product to its own type.
+            _ if whole
+                && ulp(kept_in, size) < 1.0
+                && !(multiplies && ulp(y.dtype, norm(y)) >= 1.0) =>
+            {
+                if y.dtype.is_complex() || norm(y) == 0.0 { zero } else { EXACT }
             }
             _ => {
                 let bound = widest - size + (float(&terms, i) + 4.0) * ulp(kept_in, widest);

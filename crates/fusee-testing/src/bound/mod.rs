@@ -23,11 +23,13 @@ pub struct Bounded {
     value: Literal,
     /// Empty if every element is exact.
     bounds: Vec<f64>,
+    /// Whether it comes from a product by steps that might all be the product's epilogue.
+    follows_product: bool,
 }
 
 impl Bounded {
     pub(crate) fn exact(value: Literal) -> Bounded {
-        Bounded { value, bounds: Vec::new() }
+        Bounded { value, bounds: Vec::new(), follows_product: false }
     }
 
     /// `bound` is asked about each position and the element there.
@@ -38,7 +40,7 @@ impl Bounded {
         if bounds.iter().all(|&bound| bound == EXACT) {
             bounds.clear();
         }
-        Bounded { value, bounds }
+        Bounded { value, bounds, follows_product: false }
     }
 
     /// For the result of arithmetic, which may overflow and which makes NaNs of any sign.
@@ -175,7 +177,15 @@ fn apply(op: &Op, args: &[Bounded]) -> Vec<Bounded> {
         Op::Barrier => args.to_vec(),
         _ => {
             let values: Vec<Literal> = args.iter().map(|arg| arg.value.clone()).collect();
-            bound(op, args, reference(op, &values))
+            let mut results = bound(op, args, reference(op, &values));
+            let follows = op.regions().is_empty() && args.iter().any(|arg| arg.follows_product);
+            for result in results.iter_mut().filter(|result| result.value.ty().dtype.is_float()) {
+                if let (true, Op::Elementwise(op)) = (follows, op) {
+                    *result = element::in_epilogue(*op, args, result);
+                }
+                result.follows_product = follows || matches!(op, Op::Dot(_) | Op::Conv(_));
+            }
+            results
         }
     }
 }

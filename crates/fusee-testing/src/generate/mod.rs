@@ -78,6 +78,7 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("sort", 2, combining::sort),
     ("top_k", 1, combining::top_k),
     ("dot", 5, products::dot),
+    ("layer", 3, products::layer),
     ("convolution", 3, products::convolution),
     ("fft", 1, products::fft),
     ("linalg", 1, products::linalg),

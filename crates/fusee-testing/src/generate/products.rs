@@ -1,12 +1,12 @@
 //! Recipes for products, convolutions, transforms and factorisations.
 
 use fusee_graph::{
-    Conv, DType, Dims, Dot, Fft, FftKind, Linalg, Literal, MatrixOp, Op, Precision, Routine,
-    Scalar, Type, Values, Window, inverse, pick,
+    Activation, Binary, Conv, DType, Dims, Dot, Fft, FftKind, Linalg, Literal, MatrixOp, Op,
+    Precision, Routine, Scalar, Type, Unary, Value, Values, Window, inverse, pick,
 };
 
 use super::combining::window;
-use super::{Generator, data};
+use super::{Generator, data, one};
 
 /// How many multiplications a product may take, for each element that a tensor may have.
 const WORK_PER_ELEMENT: usize = 40;
@@ -48,6 +48,73 @@ pub(super) fn dot(g: &mut Generator) -> Option<Values> {
         dot.contracted.reverse();
     }
     g.add(Op::Dot(Box::new(dot)), &args)
+}
+
+/// A product or a convolution, and then some of what a library can do with the sums.
+pub(super) fn layer(g: &mut Generator) -> Option<Values> {
+    let mut x = if g.random.one_in(3) { convolution(g)?[0] } else { dense(g)? };
+    let ty = g.b.ty(x).clone();
+    (ty.dtype.is_float() && Scalar::zero(ty.dtype).is_some() && ty.rank() > 0).then_some(())?;
+    let times = |g: &mut Generator, x: Value, factor: f64| {
+        let factor = g.b.float_like(x, factor);
+        g.b.binary(Binary::Mul, x, factor)
+    };
+    for step in g.random.permutation(3).into_iter().take(g.random.within(0..=3)) {
+        let factor = g.random.pick(&[0.25, 3.0, -2.0]);
+        let term = match step {
+            0 => {
+                x = times(g, x, factor);
+                continue;
+            }
+            1 => {
+                let dim = ty.rank() - 1;
+                let bias = g.operand(&Type::new(ty.dtype, &ty.shape[dim..]));
+                g.b.broadcast(bias, &ty.shape, &[dim])
+            }
+            _ => {
+                let addend = g.operand(&ty);
+                if g.random.one_in(3) { times(g, addend, factor) } else { addend }
+            }
+        };
+        let [first, second] = if g.random.one_in(2) { [x, term] } else { [term, x] };
+        x = g.b.binary(g.random.pick(&[Binary::Add, Binary::Add, Binary::Sub]), first, second);
+    }
+    let [zero, unit] = [0.0, 1.0].map(|value| g.b.float_like(x, value));
+    one(match g.random.below(3) {
+        0 => g.b.binary(Binary::Max, x, zero),
+        1 => {
+            let square = g.b.binary(Binary::Mul, x, x);
+            let cube = g.b.binary(Binary::Mul, square, x);
+            let cubic = times(g, cube, Activation::GELU_CUBIC);
+            let sum = g.b.binary(Binary::Add, x, cubic);
+            let argument = times(g, sum, Activation::GELU_SLOPE);
+            let tangent = g.b.unary(Unary::Tanh, argument);
+            let gate = g.b.binary(Binary::Add, unit, tangent);
+            let [whole, halved] = if g.random.one_in(2) { [x, gate] } else { [gate, x] };
+            let halved = times(g, halved, 0.5);
+            g.b.binary(Binary::Mul, whole, halved)
+        }
+        _ => x,
+    })
+}
+
+/// A product with a matrix of weights, whose rows are long enough for a library's epilogue.
+fn dense(g: &mut Generator) -> Option<Value> {
+    let (x, dim) = g.any_with_dim()?;
+    let (ty, columns) = (g.b.ty(x).clone(), g.extent().max(8));
+    let mut shape = [ty.shape[dim], columns];
+    (g.fits(&shape) && ty.count() * columns <= WORK_PER_ELEMENT * g.most_elements())
+        .then_some(())?;
+    let summed = g.random.below(2);
+    shape.swap(0, summed);
+    let weights = g.operand(&Type::new(ty.dtype, &shape));
+    let dot = Dot {
+        batch: Default::default(),
+        contracted: [dim, summed].map(|dim| Dims::from_elem(dim, 1)),
+        dtype: result_dtype(g, ty.dtype),
+        precision: g.random.pick(&[Precision::Default, Precision::Highest]),
+    };
+    Some(g.add(Op::Dot(Box::new(dot)), &[x, weights])?[0])
 }
 
 pub(super) fn convolution(g: &mut Generator) -> Option<Values> {

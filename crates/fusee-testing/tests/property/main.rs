@@ -5,6 +5,7 @@
 //! seed, and shows the smallest program found that still fails.
 
 mod device;
+mod products;
 mod regressions;
 mod stepper;
 
@@ -12,7 +13,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use fusee_cpu::Cpu;
-use fusee_plan::{Splitting, Target};
+use fusee_plan::{Splitting, Sweeping, Target};
 use fusee_runtime::Queue;
 use fusee_sim_device::{BUSY, SimulatedGpu};
 use fusee_testing::{Bounded, Case, Scale};
@@ -54,6 +55,7 @@ fn varied(target: &Target, seed: u64) -> Target {
     Target {
         rows: eager,
         columns: eager,
+        sweeping: Sweeping { narrowest: 2, pieces: 1, ..target.sweeping },
         generated_product: 16,
         unrolled_linalg: 2,
         resident_work: 64,
