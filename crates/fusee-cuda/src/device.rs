@@ -4,11 +4,12 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use fusee_plan::{Plan, Target};
-use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Pool, Result};
+use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Link, Team, Pool, Result};
 use fusee_toolchain::Toolchain;
 
 use crate::driver::{Driver, Event, Gpu, Route};
 use crate::libraries::Libraries;
+use crate::nccl::NcclLink;
 use crate::program::Program;
 
 /// An NVIDIA GPU. Clones are the same device.
@@ -80,6 +81,10 @@ impl Device for Cuda {
         let event = Event::new(&self.gpu.context)?;
         event.record(self.gpu.stream()?)?;
         Ok(Some(Box::new(event)))
+    }
+
+    fn link(&self, team: &Team, rank: usize) -> Result<Option<Box<dyn Link>>> {
+        Ok(Some(Box::new(NcclLink::new(&self.gpu, self.toolchain().dirs(), team, rank)?)))
     }
 
     fn native_stream(&self) -> Result<usize> {

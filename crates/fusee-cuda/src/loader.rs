@@ -4,20 +4,7 @@ use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::path::{Path, PathBuf};
 
 use fusee_runtime::{Error, ErrorKind, Result};
-
-/// Where the CUDA toolkit and distributions' packages put their libraries.
-const USUAL_ROOTS: [&str; 6] = [
-    "/usr/local/cuda",
-    "/usr/local/cuda-13",
-    "/opt/cuda",
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib64",
-];
-
-/// Where libraries lie under a root: in a toolkit, in the `nvidia` package, or in its parent.
-const SUBFOLDERS: [&str; 7] =
-    ["", "lib64", "lib", "cu13/lib", "cudnn/lib", "nvidia/cu13/lib", "nvidia/cudnn/lib"];
+use fusee_toolchain::{find_library, find_library_under};
 
 const DRIVER_FILE: &str = "libcuda.so.1";
 
@@ -109,8 +96,7 @@ impl Package {
     /// Finds the library under `roots`, or else in the usual places.
     pub(crate) fn locate(&self, roots: &[PathBuf]) -> Result<PathBuf> {
         let Package { name, file, .. } = self;
-        let roots = roots.iter().map(PathBuf::as_path).chain(USUAL_ROOTS.map(Path::new));
-        find(roots, file).ok_or_else(|| {
+        find_library(roots, file).ok_or_else(|| {
             unavailable(format!("{name} is needed, and {file} was not found: {}", self.advice()))
         })
     }
@@ -130,7 +116,7 @@ impl Package {
 
 /// Opens the driver. Unless `roots` hold one, the system's loader knows best where it is.
 pub(crate) fn open_driver(roots: &[PathBuf]) -> Result<Library> {
-    let chosen = find(roots.iter().map(PathBuf::as_path), DRIVER_FILE);
+    let chosen = find_library_under(roots, DRIVER_FILE);
     let advice = "install NVIDIA's driver, version 580 or newer".to_owned();
     let library = open(chosen.as_deref().unwrap_or(Path::new(DRIVER_FILE)))
         .map_err(|cause| unavailable(format!("no NVIDIA GPU is usable ({cause}): {advice}")))?;
@@ -139,12 +125,6 @@ pub(crate) fn open_driver(roots: &[PathBuf]) -> Result<Library> {
 
 pub(crate) fn unavailable(message: String) -> Error {
     Error::new(ErrorKind::Unavailable, message)
-}
-
-fn find<'a>(roots: impl IntoIterator<Item = &'a Path>, file: &str) -> Option<PathBuf> {
-    let candidates = |root: &Path| SUBFOLDERS.map(|folder| root.join(folder).join(file));
-    let found = roots.into_iter().flat_map(candidates).find(|path| path.is_file())?;
-    std::path::absolute(found).ok()
 }
 
 /// Opens a library for the rest of the process: CUDA's threads and exit handlers outlive any owner.

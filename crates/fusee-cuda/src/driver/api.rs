@@ -7,6 +7,7 @@ use fusee_runtime::Address;
 use crate::loader::{Handle, c_text, entry_points};
 
 pub(crate) const ERROR_OUT_OF_MEMORY: i32 = 2;
+pub(crate) const ERROR_NOT_FOUND: i32 = 500;
 pub(crate) const ERROR_NOT_READY: i32 = 600;
 
 pub(crate) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: u32 = 75;
@@ -17,14 +18,25 @@ pub(crate) const STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
 pub(crate) const EVENT_DISABLE_TIMING: u32 = 2;
 pub(crate) const MEMHOSTALLOC_PORTABLE: u32 = 1;
 
+pub(crate) const FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE: u32 = 8;
+
+pub(crate) const JIT_INFO_LOG_BUFFER: u32 = 3;
+pub(crate) const JIT_INFO_LOG_BUFFER_SIZE_BYTES: u32 = 4;
 pub(crate) const JIT_ERROR_LOG_BUFFER: u32 = 5;
 pub(crate) const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
+pub(crate) const JIT_OPTIMIZATION_LEVEL: u32 = 7;
+pub(crate) const JIT_TARGET: u32 = 9;
+pub(crate) const JIT_LOG_VERBOSE: u32 = 12;
+pub(crate) const JIT_INPUT_CUBIN: u32 = 0;
 pub(crate) const JIT_INPUT_PTX: u32 = 1;
+pub(crate) const COMPUTE_ACCELERATED_TARGET_BASE: usize = 0x1_0000;
+pub(crate) const COMPUTE_FAMILY_TARGET_BASE: usize = 0x2_0000;
 
 entry_points! {
     /// The driver.
     pub(crate) struct Api {
         init = "cuInit"(flags: u32);
+        driver_version = "cuDriverGetVersion"(version: *mut i32);
         error_name = "cuGetErrorName"(status: i32, name: *mut *const c_char);
         device_count = "cuDeviceGetCount"(count: *mut i32);
         device = "cuDeviceGet"(device: *mut i32, ordinal: i32);
@@ -42,6 +54,7 @@ entry_points! {
         create_event = "cuEventCreate"(event: *mut Handle, flags: u32);
         record_event = "cuEventRecord"(event: Handle, stream: Handle);
         synchronize_event = "cuEventSynchronize"(event: Handle);
+        query_event = "cuEventQuery"(event: Handle);
         destroy_event = "cuEventDestroy_v2"(event: Handle);
 
         allocate = "cuMemAlloc_v2"(address: *mut Address, bytes: usize);
@@ -64,12 +77,13 @@ entry_points! {
         load_module = "cuModuleLoadData"(module: *mut Handle, image: *const c_void);
         unload_module = "cuModuleUnload"(module: Handle);
         function = "cuModuleGetFunction"(function: *mut Handle, module: Handle, name: *const c_char);
+        function_attribute = "cuFuncGetAttribute"(value: *mut i32, attribute: u32, function: Handle);
+        set_function_attribute = "cuFuncSetAttribute"(function: Handle, attribute: u32, value: i32);
         launch = "cuLaunchKernel"(
             function: Handle, grid_x: u32, grid_y: u32, grid_z: u32,
             block_x: u32, block_y: u32, block_z: u32, shared_bytes: u32, stream: Handle,
             parameters: *mut *mut c_void, extra: *mut *mut c_void);
 
-        begin_capture = "cuStreamBeginCapture_v2"(stream: Handle, mode: u32);
         end_capture = "cuStreamEndCapture"(stream: Handle, graph: *mut Handle);
         instantiate = "cuGraphInstantiateWithFlags"(ready: *mut Handle, graph: Handle, flags: u64);
         launch_graph = "cuGraphLaunch"(ready: Handle, stream: Handle);

@@ -2,25 +2,32 @@
 
 mod api;
 mod graph;
+mod link;
 mod module;
+mod pinned;
 mod scratch;
 mod stream;
 mod transfer;
 
 use std::ffi::c_char;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use fusee_ptx::Arch;
-use fusee_runtime::{Address, DeviceInfo, MemorySource, Pool, Result};
+use fusee_runtime::{Address, DeviceInfo, MemorySource, Pool, Process, Result};
+use fusee_toolchain::Toolchain;
 
 use self::api::Api;
-pub(crate) use self::module::Function;
+use self::graph::GraphApi;
+pub(crate) use self::graph::{Control, Draft, End, Graph};
+use self::link::Build;
+pub(crate) use self::module::{Function, Module};
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::stream::{Event, Stream};
 pub(crate) use self::transfer::Route;
 use self::transfer::Staging;
+use crate::kernels::Loaded;
 use crate::loader::{Handle, Owned, c_text, open_driver, output, unavailable};
+use crate::record::Steering;
 
 /// The alignment of every allocation, which is what the libraries want of a workspace.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -31,17 +38,25 @@ const PAGE: usize = 2 << 20;
 /// The driver, started.
 pub(crate) struct Driver {
     api: Arc<Api>,
+    graphs: Option<Arc<GraphApi>>,
+    toolchain: Arc<Toolchain>,
+    pub(crate) build: Arc<Build>,
     pub(crate) devices: usize,
 }
 
 impl Driver {
     /// Opens and starts the driver, which must find at least one GPU.
-    pub(crate) fn start(roots: &[PathBuf]) -> Result<Self> {
-        let api = Arc::new(Api::bind(&open_driver(roots)?, str::to_owned)?);
+    pub(crate) fn start(toolchain: &Arc<Toolchain>) -> Result<Self> {
+        let library = open_driver(toolchain.dirs())?;
+        let api = Arc::new(Api::bind(&library, str::to_owned)?);
+        let graphs = GraphApi::bind(&library, str::to_owned).ok().map(Arc::new);
+        let (toolchain, build) = (toolchain.clone(), Arc::new(Build::of(&library, &api)?));
         // SAFETY: the flags must be zero, and the output is valid.
         let count = unsafe { api.init(0).and_then(|()| output(|count| api.device_count(count))) };
         let cause = match count {
-            Ok(devices @ 1..) => return Ok(Self { api, devices: devices as usize }),
+            Ok(devices @ 1..) => {
+                return Ok(Self { api, graphs, toolchain, build, devices: devices as usize });
+            }
             Ok(_) => "the driver lists none".to_owned(),
             Err(error) => error.to_string(),
         };
@@ -74,13 +89,20 @@ impl Driver {
             let new_stream = || {
                 Owned::new(api.destroy_stream, |s| api.create_stream(s, api::STREAM_NON_BLOCKING))
             };
-            let context = Arc::new(Context { api: api.clone(), handle, stream: new_stream()? });
+            let build = self.build.clone();
+            let context =
+                Arc::new(Context { api: api.clone(), process: Process::current(), build, handle, stream: new_stream()? });
             Ok(Gpu {
                 info: DeviceInfo { name, ordinal, is_host: false, memory, compute_capability },
                 arch,
+                toolchain: self.toolchain.clone(),
+                loaded: Loaded::default(),
                 pool: Pool::new(DeviceMemory(context.clone())),
+                pinned_pool: Pool::new(pinned::PinnedMemory(context.clone())),
                 staging: Staging::new(new_stream()?),
                 capture_stream: Mutex::new(new_stream()?),
+                graphs: self.graphs.clone(),
+                steering: Steering::default(),
                 context,
             })
         }
@@ -91,23 +113,38 @@ impl Driver {
 pub(crate) struct Gpu {
     pub(crate) info: DeviceInfo,
     pub(crate) arch: Arch,
+    pub(crate) toolchain: Arc<Toolchain>,
+    pub(crate) loaded: Loaded,
     pub(crate) pool: Pool,
+    pub(crate) pinned_pool: Pool,
     staging: Staging,
     /// Graphs are recorded here, so that other threads can keep queueing real work meanwhile.
     capture_stream: Mutex<Owned>,
+    graphs: Option<Arc<GraphApi>>,
+    pub(crate) steering: Steering,
     pub(crate) context: Arc<Context>,
 }
 
 /// A GPU's primary context, and the stream that orders all of our work on it.
 pub(crate) struct Context {
     api: Arc<Api>,
+    build: Arc<Build>,
     handle: Handle,
+    /// The one in which the driver was started.
+    process: Process,
     stream: Owned,
 }
 
 impl Context {
     /// Makes this the calling thread's context, which the driver and the libraries act on.
     pub(crate) fn enter(&self) -> Result<()> {
+        if self.process != Process::current() {
+            return Err(unavailable(
+                "a forked process cannot use the GPU that its parent opened: start it with \
+                 `spawn` or `forkserver`, or fork before the GPU is first used"
+                    .to_owned(),
+            ));
+        }
         // SAFETY: the context is never released.
         unsafe { self.api.set_context(self.handle) }
     }

@@ -1,13 +1,14 @@
-//! Has the driver assemble PTX, and launches the kernels in it.
+//! Loads machine code, and launches the kernels in it.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use fusee_runtime::{Error, Result};
+use fusee_runtime::{Error, ErrorKind, Result};
 
 use super::{Context, Gpu, Stream, api};
-use crate::loader::{Handle, Owned, c_text, output};
+use crate::loader::{Handle, Owned, output};
+use crate::lock;
 
 /// Machine code on a GPU.
 pub(crate) struct Module {
@@ -27,53 +28,87 @@ impl Drop for Module {
 pub(crate) struct Function {
     raw: Handle,
     pub(crate) threads: u32,
-    _module: Arc<Module>,
+    /// Bytes of dynamic shared memory.
+    shared: u32,
+    module: Arc<Module>,
 }
 
 impl Gpu {
     /// Assembles and loads one module of PTX.
-    ///
-    /// This goes through the linker because it runs in parallel on any number of threads, whereas
-    /// loading PTX directly holds a lock of the driver's throughout.
     pub(crate) fn assemble(&self, ptx: &str) -> Result<Arc<Module>> {
-        let api = &self.context.api;
-        let mut text = c_string(ptx)?.into_bytes_with_nul();
-        let mut log = [0 as c_char; 1024];
-        let mut keys = [api::JIT_ERROR_LOG_BUFFER, api::JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
-        self.context.enter()?;
-        // SAFETY: the options and the log outlive the link, and the link outlives its cubin's use.
-        unsafe {
-            let link = Owned::new(api.destroy_link, |link| {
-                api.create_link(keys.len() as u32, keys.as_mut_ptr(), values.as_mut_ptr(), link)
-            })?;
-            let (data, name) = (text.as_mut_ptr().cast(), c"fusee".as_ptr());
-            let (kind, mut bytes) = (api::JIT_INPUT_PTX, 0);
-            let cubin = api
-                .add_to_link(link.raw, kind, data, text.len(), name, 0, null_mut(), null_mut())
-                .and_then(|()| output(|cubin| api.complete_link(link.raw, cubin, &mut bytes)))
-                .map_err(|error| {
-                    let log = c_text(log.as_ptr()).unwrap_or_default().replace('\n', "; ");
-                    Error::internal(format!("{error}: {log}"))
-                })?;
-            let module = Owned::new(api.unload_module, |module| api.load_module(module, cubin.0))?;
-            Ok(Arc::new(Module { module, bytes, context: self.context.clone() }))
-        }
+        self.load_module(&self.toolchain.assemble(ptx, self.arch, false, Some(self))?)
     }
+
+    /// Loads a cubin or a fatbin, which is whole.
+    pub(crate) fn load_module(&self, image: &[u8]) -> Result<Arc<Module>> {
+        let api = &self.context.api;
+        // The driver reads an ELF file's fields in place, so it must be aligned.
+        let word =
+            |bytes: &[u8]| u64::from_le_bytes(std::array::from_fn(|i| *bytes.get(i).unwrap_or(&0)));
+        let words: Vec<u64> = image.chunks(8).map(word).collect();
+        self.context.enter()?;
+        // SAFETY: the entry points belong together, and the driver copies the image.
+        let module = unsafe {
+            Owned::new(api.unload_module, |module| {
+                let status = (api.load_module)(module, words.as_ptr().cast());
+                api.check("cuModuleLoadData", status).map_err(|why| {
+                    let name = &self.info.name;
+                    Error::new(blame(status), format!("{name} cannot load the code: {why}"))
+                })
+            })
+        }?;
+        Ok(Arc::new(Module { module, bytes: image.len(), context: self.context.clone() }))
+    }
+}
+
+/// The cause of the driver's refusal of some code.
+pub(super) fn blame(status: i32) -> ErrorKind {
+    if status == api::ERROR_OUT_OF_MEMORY { ErrorKind::OutOfMemory } else { ErrorKind::Invalid }
 }
 
 impl Module {
     /// Finds the kernel `name`, to be launched in blocks of `threads`.
     pub(crate) fn function(self: &Arc<Self>, name: &str, threads: u32) -> Result<Function> {
-        let (api, name) = (&self.context.api, c_string(name)?);
+        let absent = || Error::invalid(format!("the module has no kernel named {name:?}"));
+        let (api, name) = (&self.context.api, CString::new(name).map_err(|_| absent())?);
         // SAFETY: the module is loaded, and the output is valid.
-        let raw = output(|raw| unsafe { api.function(raw, self.module.raw, name.as_ptr()) })?;
-        Ok(Function { raw, threads, _module: self.clone() })
+        let raw =
+            output(|raw| match unsafe { (api.function)(raw, self.module.raw, name.as_ptr()) } {
+                api::ERROR_NOT_FOUND => Err(absent()),
+                status => api.check("cuModuleGetFunction", status),
+            })?;
+        Ok(Function { raw, threads, shared: 0, module: self.clone() })
     }
 }
 
-fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::internal("generated PTX holds a zero byte"))
+impl Function {
+    /// The same kernel, with `shared` bytes of dynamic shared memory for each block.
+    pub(crate) fn with_shared(self, shared: u32) -> Result<Function> {
+        /// The allowance belongs to the kernel, and another thread may rely on it. So it only grows.
+        static RAISING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let (api, key) = (&self.module.context.api, api::FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE);
+        if shared > 0 {
+            let (_alone, wanted) = (lock(&RAISING), i32::try_from(shared).unwrap_or(i32::MAX));
+            // SAFETY: the kernel is loaded, and the output is valid.
+            unsafe {
+                if output(|allowed| api.function_attribute(allowed, key, self.raw))? < wanted {
+                    api.set_function_attribute(self.raw, key, wanted)?;
+                }
+            }
+        }
+        Ok(Function { shared, ..self })
+    }
+
+    /// The size of each parameter. Drivers before CUDA 12.4 cannot tell.
+    pub(crate) fn parameter_sizes(&self) -> Option<Vec<usize>> {
+        let ask = self.module.context.build.parameter_info?;
+        let size = |index| {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the kernel is loaded, and the outputs are valid. Past the last, it fails.
+            (unsafe { ask(self.raw, index, &mut offset, &mut size) } == 0).then_some(size)
+        };
+        Some((0..).map_while(size).collect())
+    }
 }
 
 impl Stream<'_> {
@@ -89,16 +124,32 @@ impl Stream<'_> {
     ) -> Result<()> {
         let grid = i32::try_from(blocks)
             .map_err(|_| Error::unsupported(format!("a kernel of {blocks} blocks is too large")))?;
-        if grid == 0 {
+        let mut pointers: smallvec::SmallVec<[*const u8; 32]> =
+            arguments.iter().map(|argument| std::ptr::from_ref(argument).cast()).collect();
+        let (grid, block) = ([grid as u32, 1, 1], [function.threads, 1, 1]);
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_grid(function, grid, block, &mut pointers) }
+    }
+
+    /// Queues a kernel, given a pointer to each argument. An empty grid does nothing.
+    ///
+    /// # Safety
+    /// As for [`Stream::launch`].
+    pub(crate) unsafe fn launch_grid(
+        self,
+        function: &Function,
+        grid: [u32; 3],
+        block: [u32; 3],
+        arguments: &mut [*const u8],
+    ) -> Result<()> {
+        if grid.contains(&0) {
             return Ok(());
         }
-        let mut pointers: smallvec::SmallVec<[*const usize; 32]> =
-            arguments.iter().map(std::ptr::from_ref).collect();
-        let (grid, threads) = (grid as u32, function.threads);
-        let (kernel, pointers) = (function.raw, pointers.as_mut_ptr().cast());
+        let ([gx, gy, gz], [bx, by, bz], Function { raw, shared, .. }) = (grid, block, function);
+        let arguments = arguments.as_mut_ptr().cast();
         // SAFETY: the caller's promise. The driver only reads the arguments, and before it returns.
         unsafe {
-            self.api.launch(kernel, grid, 1, 1, threads, 1, 1, 0, self.raw, pointers, null_mut())
+            self.api.launch(*raw, gx, gy, gz, bx, by, bz, *shared, self.raw, arguments, null_mut())
         }
     }
 }

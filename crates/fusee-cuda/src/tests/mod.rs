@@ -1,7 +1,9 @@
-//! Tests that need a GPU. Without one, each says that it was left out.
+//! Tests that need a GPU. Without one, each says that it was left out, unless `FUSEE_TEST_GPU`
+//! is set.
 //!
 //! `FUSEE_CUDA_DIR` names the folder with NVIDIA's libraries, if they are not in a usual place.
 
+mod custom;
 mod driver;
 mod linalg;
 mod products;
@@ -17,7 +19,8 @@ use std::sync::OnceLock;
 
 use fusee_graph::{Builder, Literal, Location, Op, Routine, Type};
 use fusee_plan::{LibraryCall, Plan, Step};
-use fusee_runtime::{Address, Allocation, Device, Result};
+use fusee_runtime::{Node, Work, Address, Allocation, Device, Result};
+use fusee_toolchain::{Cache, CudaOptions, Toolchain};
 
 use self::tensor::Tensor;
 use crate::Cuda;
@@ -26,19 +29,23 @@ use crate::Cuda;
 fn for_each_case<T: std::fmt::Debug>(cases: impl IntoIterator<Item = T>, check: fn(&Cuda, &T)) {
     static DEVICES: OnceLock<Result<Vec<Cuda>>> = OnceLock::new();
     let roots = Vec::from_iter(std::env::var_os("FUSEE_CUDA_DIR").map(PathBuf::from));
-    let cuda = match DEVICES.get_or_init(|| Cuda::all(&roots)) {
+    let cuda = match DEVICES.get_or_init(|| Cuda::all(&Toolchain::new(&roots, &CudaOptions::default(), &Cache::Off))) {
         Ok(devices) => &devices[0],
         Err(cause) => {
             assert_eq!(cause.message().lines().count(), 1);
-            let test = std::thread::current();
-            // The harness would hide what `eprintln!` prints.
-            let note = format!("left out {}: {cause}\n", test.name().unwrap_or("a test"));
-            return std::io::stderr().write_all(note.as_bytes()).unwrap();
+            return leave_out(cause.clone());
         }
     };
     let fails = |case: &T| catch_unwind(AssertUnwindSafe(|| check(cuda, case))).is_err();
     let failed: Vec<String> = cases.into_iter().filter(fails).map(|c| format!("{c:?}")).collect();
     assert!(failed.is_empty(), "these cases failed:\n{}", failed.join("\n"));
+}
+
+fn leave_out(cause: fusee_runtime::Error) {
+    assert!(std::env::var_os("FUSEE_TEST_GPU").is_none(), "{cause}");
+    // The harness would hide what `eprintln!` prints.
+    let note = format!("left out {}: {cause}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(note.as_bytes()).unwrap();
 }
 
 /// Bytes on the GPU, between margins that must stay as they are.
@@ -109,8 +116,12 @@ fn run(cuda: &Cuda, routine: Routine, operands: &[&Tensor]) -> Vec<Tensor> {
             &[&inputs, &outputs].map(|list| Vec::from_iter(list.iter().map(Guarded::address)));
         // SAFETY: the buffers have the problem's types, and outlive the work.
         unsafe {
-            let mut issue = || code.routine(0, operands, results);
-            if recorded { recorder.record(&mut issue).unwrap().replay() } else { issue() }.unwrap();
+            let work = Work::Routine { routine: 0, operands: operands.clone(), results: results.clone() };
+            match recorded {
+                true => recorder.record(&[Node { work, after: vec![] }], 0).unwrap().replay(),
+                false => code.routine(0, operands, results),
+            }
+            .unwrap();
         }
         outputs.iter().map(|output| output.read(cuda)).collect::<Vec<_>>()
     });

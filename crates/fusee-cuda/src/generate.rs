@@ -1,0 +1,70 @@
+//! Generates every kernel that a plan needs. It takes no GPU.
+
+use fusee_graph::Routine;
+use fusee_kernel::lane;
+use fusee_plan::{LibraryCall, Plan};
+use fusee_ptx::{Arch, Launch, PrintFrom, Sort};
+use fusee_runtime::{Dump, Result};
+
+use crate::kernels::Source;
+use crate::parallel::in_parallel;
+use crate::small;
+
+/// A routine as a short sequence of our own kernels, numbered from `first_kernel`. Each takes the
+/// operands, the results, `scratch` bytes of memory, and its launch's argument.
+pub(crate) struct Sequence {
+    pub(crate) first_kernel: usize,
+    pub(crate) scratch: usize,
+    pub(crate) launches: Vec<Launch>,
+}
+
+pub(crate) struct Generated {
+    /// The plan's kernels, and after them those of its routines.
+    pub(crate) sources: Vec<Source>,
+    /// For each entry of [`Plan::routines`], its kernels, or `None` if a library serves it.
+    pub(crate) routines: Vec<Option<Sequence>>,
+}
+
+pub(crate) fn generate(
+    plan: &Plan,
+    arch: Arch,
+    print: Option<PrintFrom>,
+    dump: Option<Dump>,
+) -> Result<Generated> {
+    let (mut routines, mut extra) = (Vec::new(), Vec::new());
+    for call in &plan.routines {
+        routines.push(own_kernels(call, arch).map(|(kernels, scratch, launches)| {
+            let first_kernel = plan.kernels.len() + extra.len();
+            extra.extend(kernels.into_iter().map(|kernel| (call.routine.name(), kernel)));
+            Sequence { first_kernel, scratch, launches }
+        }));
+    }
+    let sources = in_parallel(plan.kernels.len() + extra.len(), |index| {
+        Ok(match index.checked_sub(plan.kernels.len()) {
+            None => {
+                let function = fusee_ptx::lower(&plan.kernels[index], arch);
+                Source::printing(&function, format!("kernel{index}"), arch, print, dump)
+            }
+            Some(index) => {
+                let (name, function) = &extra[index];
+                Source::printing(function, format!("{name}{index}"), arch, print, dump)
+            }
+        })
+    })?;
+    Ok(Generated { sources, routines })
+}
+
+/// The kernels, scratch memory and launches of a routine that needs no library.
+fn own_kernels(
+    call: &LibraryCall,
+    arch: Arch,
+) -> Option<(Vec<lane::Function>, usize, Vec<Launch>)> {
+    if let Routine::ArgSort(keep) = call.routine {
+        let keys = &call.operands[0];
+        let length = keys.shape[keys.rank() - 1];
+        let Sort { scratch, kernels, launches } =
+            fusee_ptx::argsort(keys.count() / length, length, keep, keys.dtype, arch);
+        return Some((kernels, scratch, launches));
+    }
+    Some((vec![small::kernel(call, arch)?], 0, vec![Launch { kernel: 0, argument: 0 }]))
+}
