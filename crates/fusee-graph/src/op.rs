@@ -79,12 +79,16 @@ pub enum Op {
     Conv(Box<Conv>),
     /// Work that a device's libraries do.
     Routine(Box<Routine>),
+    /// `(x...)`: totals along the rows of matrices that are never stored.
+    Sweep(Box<crate::Sweep>),
 
     /// `(carried..., invariant...)`, with the regions `condition` and `body`. Both take every
     /// operand. The body's results, and the loop's, are the carried values alone.
     While([Region; 2]),
     /// `(index, x...)`: runs one branch on `x...`; the last, if the `i32` index is out of range.
     Case(Vec<Region>),
+    /// `(stacked..., shared...)`: runs a region once for each of many tasks. The planner makes it.
+    Spread(Box<Spread>),
     /// `(x...)`: runs the region.
     Call(Region),
     /// `(x...)`: gives its operands. Nothing merges, folds or fuses across it.
@@ -96,6 +100,19 @@ pub enum Op {
     Exchange(Exchange),
     /// Says where work is done, in a program that is not yet partitioned.
     Placement(Box<Placement>),
+}
+
+/// The attributes of [`Op::Spread`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    /// The number of tasks, which is the first dimension of each stacked operand and each result.
+    pub count: usize,
+    /// How many leading results replace the operands at their positions.
+    pub updated: usize,
+    /// How many operands are stacked.
+    pub stacked: usize,
+    /// Takes a task's part of each stacked operand, and all of each shared one.
+    pub body: Region,
 }
 
 /// The positions `start, start + stride, ...` below `limit`.
@@ -286,8 +303,10 @@ impl Op {
             Op::Dot(_) => "dot",
             Op::Conv(_) => "convolution",
             Op::Routine(routine) => routine.name(),
+            Op::Sweep(_) => "sweep",
             Op::While(_) => "while",
             Op::Case(_) => "case",
+            Op::Spread(_) => "spread",
             Op::Call(_) => "call",
             Op::Barrier => "barrier",
             Op::CustomCall(_) => "custom_call",
@@ -312,6 +331,7 @@ impl Op {
             Op::Scatter(scatter) => std::slice::from_ref(&scatter.combiner),
             Op::SelectAndScatter(_, regions) | Op::While(regions) => regions,
             Op::Case(branches) => branches,
+            Op::Spread(spread) => std::slice::from_ref(&spread.body),
             Op::Placement(placement) => match &**placement {
                 Placement::Constraint(_) => &[],
                 Placement::Manual { body, .. } | Placement::Once { body, .. } => {
@@ -334,6 +354,7 @@ impl Op {
             Op::Scatter(scatter) => std::slice::from_mut(&mut scatter.combiner),
             Op::SelectAndScatter(_, regions) | Op::While(regions) => regions,
             Op::Case(branches) => branches,
+            Op::Spread(spread) => std::slice::from_mut(&mut spread.body),
             Op::Placement(placement) => match &mut **placement {
                 Placement::Constraint(_) => &mut [],
                 Placement::Manual { body, .. } | Placement::Once { body, .. } => {

@@ -75,7 +75,7 @@ impl<'a, W: Write> Printer<'a, W> {
             return write!(self.out, "@{number}");
         }
         match (op, region.as_monoid()) {
-            (Op::While(_) | Op::Case(_) | Op::Placement(_), _) | (_, None) => {
+            (Op::While(_) | Op::Case(_) | Op::Spread(_) | Op::Placement(_), _) | (_, None) => {
                 self.graph(region, depth)
             }
             (_, Some((op, _))) => self.out.write_str(op.name()),
@@ -125,6 +125,7 @@ fn attributes(op: &Op) -> Option<String> {
         Op::ReduceWindow(windows, _) | Op::SelectAndScatter(windows, _) => format!("{windows:?}"),
         Op::Dot(dot) => format!("batch={:?} contracted={:?}", dot.batch, dot.contracted),
         Op::Conv(conv) => format!("{conv:?}"),
+        Op::Sweep(sweep) => sweep.to_string(),
         Op::Routine(routine) => format!("{routine:?}"),
         Op::CustomCall(call) => format!("{:?} {:?}", call.target, call.attributes),
         Op::Exchange(exchange) => match exchange {

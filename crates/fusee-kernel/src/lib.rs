@@ -5,6 +5,8 @@ mod index;
 pub mod lane;
 mod lower;
 mod math;
+mod sweep;
 pub mod tile;
 
 pub use lower::{Scheduler, lower};
+pub use sweep::{SweepSchedule, SweepSize};

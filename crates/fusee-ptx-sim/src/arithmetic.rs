@@ -187,6 +187,7 @@ fn irregular(opcode: &str, count: usize) -> Option<Arithmetic> {
         "cvt.rni.f64.f64" => |a: f64| a.round_ties_even(),
         "cvt.rzi.s32.f32" => |a: f32| a as i32,
         "cvt.rzi.s32.f64" => |a: f64| if a.is_nan() { i32::MIN } else { a as i32 },
+        "cvt.rna.tf32.f32" => |a: f32| if a.is_nan() { u32::MAX >> 1 } else { (a.to_bits() + 0x1000) & !0x1fff },
         "cvt.u32.u64" => |a: u64| a as u32,
         "cvt.u64.u32" => |a: u32| u64::from(a),
         "cvt.s64.s32" => |a: i32| i64::from(a),

@@ -27,6 +27,8 @@ impl Assembler {
         let source = env::temp_dir().join(format!("fusee-{}-{number}.ptx", process::id()));
         let binary = source.with_extension("cubin");
         fs::write(&source, text)?;
+        let own = format!("{card}a");
+        let card = if text.contains(&format!(".target {own}")) { &own } else { card };
         let output = Command::new(&self.program)
             .args(["--warning-as-error", "--gpu-name", card, "--output-file"])
             .args([&binary, &source])

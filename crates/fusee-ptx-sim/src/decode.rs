@@ -1,6 +1,7 @@
 //! Turns the text of one instruction into the form that runs.
 
 use crate::arithmetic::{self, Arithmetic};
+use crate::matrix::Format;
 use crate::parse::{Names, Slot, literal};
 
 /// An instruction. Operands are positions in the register file.
@@ -33,6 +34,25 @@ pub enum Action {
         from: usize,
     },
     Transfer(Transfer),
+    /// `cp.async` of 16 bytes, which are zeros if the register `bytes` is. Each address is a
+    /// register and an offset.
+    Fetch {
+        to: (usize, u64),
+        from: (usize, u64),
+        bytes: usize,
+    },
+    /// Waits for the warp's fetches.
+    Arrive,
+    LoadMatrices {
+        into: Vec<usize>,
+        address: (usize, u64),
+        is_transposed: bool,
+    },
+    Multiply(Product),
+    /// Waits for the warp's `wgmma`s.
+    AwaitProducts,
+    /// Orders accesses that the simulator does in order anyway.
+    Fence,
     Branch(usize),
     WarpBarrier,
     BlockBarrier,
@@ -44,6 +64,21 @@ pub enum Shuffle {
     Up,
     Butterfly,
     Index,
+}
+
+/// `into = sums + lhs * rhs`.
+pub struct Product {
+    pub format: Format,
+    pub into: Vec<usize>,
+    pub sums: Vec<usize>,
+    pub lhs: Vec<usize>,
+    pub rhs: Rhs,
+}
+
+pub enum Rhs {
+    Registers(Vec<usize>),
+    /// A descriptor, and whether the matrix is transposed.
+    Shared(usize, bool),
 }
 
 /// A load or a store of consecutive values.
@@ -105,11 +140,26 @@ fn bracketed(text: &str) -> Option<&str> {
     text.strip_prefix('[')?.strip_suffix(']')
 }
 
+/// The register and the offset of `[a+b]`.
+fn address(text: &str, names: &mut Names<'_>) -> Option<(usize, u64)> {
+    let text = bracketed(text)?;
+    let (base, offset) = text.split_once('+').unwrap_or((text, "0"));
+    Some((names.value(base)?, offset.parse::<i32>().ok()? as u64))
+}
+
+/// The `count` members of `{a, b}`.
+fn values(text: &str, count: usize, names: &mut Names<'_>) -> Option<Vec<usize>> {
+    let slots: Option<Vec<_>> = members(text).into_iter().map(|text| names.value(text)).collect();
+    slots.filter(|slots| slots.len() == count)
+}
+
 fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Action> {
     let words: Vec<_> = opcode.split('.').collect();
     // Only the mask of all lanes is simulated, which is spelled -1.
     Some(match (&words[..], operands) {
         (["ret"], []) => Action::Return,
+        // Kernels are simulated one after another.
+        (["griddepcontrol", "wait" | "launch_dependents"], []) => Action::WarpBarrier,
         (["bra", "uni"], [label]) => Action::Branch(names.label(label)?),
         (["bar", "sync"], ["0"]) => Action::BlockBarrier,
         (["bar", "warp", "sync"], ["-1"]) => Action::WarpBarrier,
@@ -128,6 +178,45 @@ fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Acti
             lane: literal(lane).filter(|&lane| lane < 32)? as usize,
             bound: literal(bound).filter(|&bound| bound < 32)? as usize,
         },
+        (["cp", "async", "cg", "shared", "global"], [to, from, "16", bytes @ ..]) => {
+            Action::Fetch {
+                to: address(to, names)?,
+                from: address(from, names)?,
+                bytes: names.value(bytes.first().unwrap_or(&"16"))?,
+            }
+        }
+        (["cp", "async", "wait_all"], []) => Action::Arrive,
+        (
+            ["fence", "proxy", "async", "shared::cta"]
+            | ["wgmma", "fence" | "commit_group", "sync", "aligned"],
+            [],
+        ) => Action::Fence,
+        (["wgmma", "wait_group", "sync", "aligned"], ["0"]) => Action::AwaitProducts,
+        (
+            ["ldmatrix", "sync", "aligned", "m8n8", "x4", mode @ .., "shared", "b16"],
+            [into, from],
+        ) => Action::LoadMatrices {
+            into: values(into, 4, names)?,
+            address: address(from, names)?,
+            is_transposed: mode == ["trans"],
+        },
+        (["mma", "sync", "aligned", shape, "row", "col", "f32", ty, _, "f32"], [d, a, b, c]) => {
+            let format = Format::named(ty).filter(|f| *shape == format!("m16n8k{}", f.depth()))?;
+            let (into, sums) = (values(d, 4, names)?, values(c, 4, names)?);
+            let (lhs, rhs) = (values(a, 4, names)?, Rhs::Registers(values(b, 2, names)?));
+            Action::Multiply(Product { format, into, sums, lhs, rhs })
+        }
+        (
+            ["wgmma", "mma_async", "sync", "aligned", shape, "f32", ty @ ("f16" | "bf16"), _],
+            [d, a, descriptor, adds @ ("0" | "1"), "1", "1", transposed @ ("0" | "1")],
+        ) => {
+            let columns: usize = shape.strip_prefix("m64n")?.strip_suffix("k16")?.parse().ok()?;
+            let (into, lhs) = (values(d, columns / 2, names)?, values(a, 4, names)?);
+            let sums =
+                if *adds == "1" { into.clone() } else { vec![names.value("0")?; into.len()] };
+            let rhs = Rhs::Shared(names.register(descriptor)?, *transposed == "1");
+            Action::Multiply(Product { format: Format::named(ty)?, into, sums, lhs, rhs })
+        }
         (["ld", "param", "u64"], [into, from]) => Action::Compute {
             operation: arithmetic::named("mov.b64", 1)?,
             into: names.register(into)?,
@@ -136,7 +225,7 @@ fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Acti
         (["ld", "global", "nc", shape @ ..], [values, address]) => {
             transfer("global", Usage::ReadNonCoherent, shape, values, address, names)?
         }
-        (["ld", space, shape @ ..], [values, address]) => {
+        (["ld", "volatile", space, shape @ ..] | ["ld", space, shape @ ..], [values, address]) => {
             transfer(space, Usage::Read, shape, values, address, names)?
         }
         (["st", space, shape @ ..], [address, values]) => {
@@ -193,9 +282,7 @@ fn transfer(
     let resolve =
         |text| if usage == Usage::Write { names.value(text) } else { names.register(text) };
     let registers: Vec<_> = members(values).into_iter().map(resolve).collect::<Option<_>>()?;
-    let address = bracketed(address)?;
-    let (base, offset) = address.split_once('+').unwrap_or((address, "0"));
-    let (address, offset) = (names.value(base)?, offset.parse::<i32>().ok()? as u64);
+    let (address, offset) = self::address(address, names)?;
     (registers.len() == count && count * size <= 16).then_some(Action::Transfer(Transfer {
         space,
         usage,

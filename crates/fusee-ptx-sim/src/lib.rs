@@ -7,6 +7,7 @@
 mod arithmetic;
 mod assembler;
 mod decode;
+mod matrix;
 mod memory;
 mod parse;
 mod race;

@@ -7,6 +7,8 @@ use crate::{Fault, Kernel, Problem, WIDTH, decode};
 /// The most static shared memory that a block may have.
 const SHARED_LIMIT: usize = 48 * 1024;
 
+const DYNAMIC: &str = ".extern .shared .align 1024 .b8 scratch[]; // ";
+
 /// The most 64-bit parameters that a kernel may have.
 const PARAMETER_LIMIT: usize = 4095;
 
@@ -31,6 +33,7 @@ pub struct Names<'a> {
     parameters: Vec<&'a str>,
     /// The name and size of the one shared array.
     shared: Option<(&'a str, usize)>,
+    is_dynamic: bool,
 }
 
 impl<'a> Names<'a> {
@@ -80,6 +83,9 @@ impl<'a> Names<'a> {
                 let (name, bytes) = array.strip_suffix(']')?.split_once('[')?;
                 self.shared = Some((name, bytes.parse().ok()?));
             }
+            [".dynamic", bytes] => {
+                (self.shared, self.is_dynamic) = (Some(("scratch", bytes.parse().ok()?)), true);
+            }
             [".pragma", _] => {}
             _ => return None,
         }
@@ -96,6 +102,13 @@ pub fn literal(text: &str) -> Option<u64> {
 }
 
 pub fn module(text: &str) -> Result<Vec<Kernel>, Fault> {
+    // Shared memory that is given at the launch is declared before its entry, with its size in a
+    // comment.
+    let text = text.split(DYNAMIC).enumerate().map(|(at, piece)| match piece.split_once('\n') {
+        Some((bytes, rest)) if at > 0 => rest.replacen('{', &format!("{{ .dynamic {bytes};"), 1),
+        _ => piece.to_owned(),
+    });
+    let text: String = text.collect();
     let lines = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));
     let text = lines.collect::<Vec<_>>().join("\n");
     let mut pieces = text.split(".visible .entry ");
@@ -127,7 +140,7 @@ fn kernel(entry: &str) -> Result<Kernel, Problem> {
     let mut names = Names { parameters, ..Names::default() };
     let mut source = Vec::new();
     for mut statement in body.split(';').map(str::trim) {
-        while let Some((label, rest)) = statement.split_once(':') {
+        while let Some((label, rest)) = statement.split_once(":\n") {
             names.labels.insert(label, source.len());
             statement = rest.trim_start();
         }
@@ -143,7 +156,7 @@ fn kernel(entry: &str) -> Result<Kernel, Problem> {
 
     let (parameters, shared_bytes) =
         (names.parameters.len(), names.shared.map_or(0, |array| array.1));
-    if shared_bytes > SHARED_LIMIT {
+    if shared_bytes > SHARED_LIMIT && !names.is_dynamic {
         return Err(Problem::Limit("a block has over 48 KiB of shared memory"));
     }
     if parameters > PARAMETER_LIMIT {

@@ -2,7 +2,8 @@
 
 use std::array;
 
-use crate::decode::{Action, Instruction, Shuffle, Space, Transfer, Usage};
+use crate::decode::{Action, Instruction, Product, Rhs, Shuffle, Space, Transfer, Usage};
+use crate::matrix;
 use crate::memory::Memory;
 use crate::parse::Slot;
 use crate::{Fault, Kernel, Lanes, Problem, WIDTH};
@@ -62,6 +63,10 @@ struct Warp {
     registers: Vec<Lanes>,
     /// The lanes in which each register has a value.
     defined: Vec<u32>,
+    /// The fetches that have not been waited for: the thread, the address and the bytes.
+    fetches: Vec<(u16, u64, [u8; 16])>,
+    /// The registers that a `wgmma` may still be writing.
+    in_flight: Vec<usize>,
 }
 
 impl Warp {
@@ -73,7 +78,8 @@ impl Warp {
             Slot::Register | Slot::Block => [0; WIDTH],
         };
         let registers = kernel.slots.iter().map(initial).collect();
-        Warp { number, next: 0, registers, defined: vec![ALL; kernel.slots.len()] }
+        let defined = vec![ALL; kernel.slots.len()];
+        Warp { number, next: 0, registers, defined, fetches: Vec::new(), in_flight: Vec::new() }
     }
 
     fn restart(&mut self, kernel: &Kernel, block: u32) {
@@ -134,6 +140,23 @@ impl Warp {
                     self.write(into, [(self.ballot(from)? != 0).into(); WIDTH]);
                 }
                 Action::Transfer(ref transfer) => self.transfer(transfer, active, memory)?,
+                Action::Fetch { to, from, bytes } => self.fetch(to, from, bytes, memory)?,
+                Action::Arrive => {
+                    for (thread, address, mut data) in self.fetches.drain(..) {
+                        memory.transfer(Space::Shared, Usage::Write, address, thread, &mut data)?;
+                    }
+                }
+                Action::LoadMatrices { ref into, address, is_transposed } => {
+                    let addresses = self.addresses(address)?;
+                    let loaded =
+                        matrix::load(memory, addresses, is_transposed, self.number * WIDTH)?;
+                    into.iter().zip(loaded).for_each(|(&into, lanes)| self.write(into, lanes));
+                }
+                Action::Multiply(ref product) => self.multiply(product, memory)?,
+                Action::AwaitProducts => {
+                    self.in_flight.drain(..).for_each(|register| self.defined[register] = ALL);
+                }
+                Action::Fence => {}
                 Action::Branch(target) => match active {
                     ALL => self.next = target,
                     0 => {}
@@ -145,6 +168,70 @@ impl Warp {
             }
         }
         Ok(Stop::Done)
+    }
+
+    fn addresses(&self, (register, offset): (usize, u64)) -> Result<Lanes, Problem> {
+        Ok(self.read(register, ALL)?.map(|address| address.wrapping_add(offset)))
+    }
+
+    /// A fetch may land at any time until it is waited for, so it first spoils its destination.
+    fn fetch(
+        &mut self,
+        to: (usize, u64),
+        from: (usize, u64),
+        bytes: usize,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Problem> {
+        let (to, from, bytes) =
+            (self.addresses(to)?, self.addresses(from)?, *self.read(bytes, ALL)?);
+        for lane in 0..WIDTH {
+            let (thread, mut data) = ((self.number * WIDTH + lane) as u16, [0; 16]);
+            if bytes[lane] != 0 {
+                memory.transfer(Space::Global, Usage::Read, from[lane], thread, &mut data)?;
+            }
+            memory.transfer(Space::Shared, Usage::Write, to[lane], thread, &mut [0xff; 16])?;
+            self.fetches.push((thread, to[lane], data));
+        }
+        Ok(())
+    }
+
+    fn multiply(&mut self, product: &Product, memory: &mut Memory<'_>) -> Result<(), Problem> {
+        let read = |registers: &[usize]| -> Result<Vec<&Lanes>, Problem> {
+            registers.iter().map(|&register| self.read(register, ALL)).collect()
+        };
+        let is_chained =
+            matches!(product.rhs, Rhs::Shared(..)) && self.in_flight.contains(&product.sums[0]);
+        if !is_chained {
+            read(&product.sums)?;
+        }
+        let mut sums: Vec<Lanes> = product.sums.iter().map(|&sum| self.registers[sum]).collect();
+        let (format, lhs) = (product.format, read(&product.lhs)?);
+        let lhs = array::from_fn(|word| lhs[word]);
+        match product.rhs {
+            Rhs::Registers(ref rhs) => {
+                let rhs = read(rhs)?;
+                matrix::multiply(
+                    format,
+                    lhs,
+                    matrix::in_registers(format, [rhs[0], rhs[1]]),
+                    &mut sums,
+                );
+            }
+            Rhs::Shared(descriptor, is_transposed) => {
+                let layout = (self.read(descriptor, ALL)?[0], is_transposed);
+                let rhs = matrix::in_shared(
+                    memory,
+                    format,
+                    layout,
+                    (2 * sums.len(), self.number * WIDTH),
+                )?;
+                matrix::multiply(format, lhs, rhs, &mut sums);
+                self.in_flight.extend(&product.into);
+            }
+        }
+        product.into.iter().zip(sums).for_each(|(&into, lanes)| self.write(into, lanes));
+        self.in_flight.iter().for_each(|&register| self.defined[register] = 0);
+        Ok(())
     }
 
     fn transfer(

@@ -86,6 +86,14 @@ impl Builder {
         Ok(self.try_add(Op::Exchange(Exchange::Permute { sources }), &[x])?[0])
     }
 
+    /// Applies `combiner` to each pair of elements of two tensors of one type.
+    pub fn combine(&mut self, combiner: &Graph, a: Value, b: Value) -> Result<Value> {
+        let (ends, dtype) = ([combiner.parameters(), combiner.results()], self.dtype(a));
+        let typed = ends.concat().into_iter().all(|value| combiner.ty(value).dtype == dtype);
+        ensure!(typed && ends.map(<[_]>::len) == [2, 1], "its region does not combine two {dtype}");
+        Ok(self.map(combiner, &self.shape(a), &[a, b])?[0])
+    }
+
     /// Cuts `dim` into a part for each member, and stacks the parts that are meant for this one.
     fn swap_parts(&mut self, x: Value, dim: usize, groups: &Groups) -> Result<Value> {
         let (mut shape, members) = (self.shape(x), members(groups));
@@ -111,17 +119,14 @@ impl Builder {
 
     /// The rows of `stack`, combined from first to last.
     fn combine_rows(&mut self, stack: Value, combiner: &Graph) -> Result<Value> {
-        let (shape, dtype) = (self.shape(stack), self.dtype(stack));
-        let ends = [combiner.parameters(), combiner.results()];
-        let typed = ends.concat().into_iter().all(|value| combiner.ty(value).dtype == dtype);
-        ensure!(typed && ends.map(<[_]>::len) == [2, 1], "its region does not combine two {dtype}");
+        let shape = self.shape(stack);
         let row = |b: &mut Builder, member: usize| {
             let row = b.slice_dim(stack, 0, member, member + 1);
             b.reshape(row, &shape[1..])
         };
         (1..shape[0]).try_fold(row(self, 0), |total, member| {
             let next = row(self, member);
-            Ok(self.map(combiner, &shape[1..], &[total, next])?[0])
+            self.combine(combiner, total, next)
         })
     }
 }

@@ -123,6 +123,7 @@ fn results(op: &Op, args: &[&Type]) -> Result<Types> {
         (Op::Conv(conv), [input, filter]) => {
             one(conv.dtype, contraction::conv(conv, input, filter)?)
         }
+        (Op::Sweep(sweep), _) => Ok(sweep.totals.iter().map(|total| total.ty.clone()).collect()),
         (Op::Routine(routine), _) => routine::results(routine, args),
         (Op::While([condition, body]), _) => {
             let carried = &args[..body.results().len().min(args.len())];
@@ -135,6 +136,13 @@ fn results(op: &Op, args: &[&Type]) -> Result<Types> {
             let results = result_types(&branches[0]);
             branches.iter().try_for_each(|branch| signature(branch, operands, &results))?;
             Ok(cloned(&results))
+        }
+        (Op::Spread(spread), _) => {
+            let stack = |ty: &Type| Type::new(ty.dtype, &[&[spread.count], &ty.shape[..]].concat());
+            let mut wanted = spread.body.types(spread.body.parameters());
+            wanted.iter_mut().take(spread.stacked).for_each(|ty| *ty = stack(ty));
+            ensure!(wanted.iter().eq(args.iter().copied()), "the operands are not the tasks'");
+            Ok(result_types(&spread.body).into_iter().map(stack).collect())
         }
         (Op::Call(callee), _) => {
             let results = result_types(callee);

@@ -320,6 +320,26 @@ impl Builder {
         self.push(Stmt::Store(parts, access));
     }
 
+    /// Adds `product`, which has no results yet, and gives them.
+    pub fn multiply(&mut self, mut product: super::Multiply) -> Regs {
+        let (ty, depth) = (Ty { kind: Kind::F32, varying: true }, self.frames.len() - 1);
+        product.lhs.iter_mut().chain(&mut product.sums).for_each(|reg| *reg = self.splat(*reg));
+        product.results = product.sums.iter().map(|_| self.fresh(ty, depth, None)).collect();
+        let results = Regs::from_slice(&product.results);
+        self.push(Stmt::Multiply(Box::new(product)));
+        results
+    }
+
+    /// See [`Stmt::Fetch`]. Both accesses have varying indices.
+    pub fn fetch(&mut self, to: Access, from: Access) {
+        self.push(Stmt::Fetch(Box::new([to, from])));
+    }
+
+    /// See [`Stmt::Arrive`].
+    pub fn arrive(&mut self) {
+        self.push(Stmt::Arrive);
+    }
+
     /// See [`Stmt::Barrier`].
     pub fn barrier(&mut self) {
         self.push(Stmt::Barrier);

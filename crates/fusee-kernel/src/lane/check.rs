@@ -71,7 +71,24 @@ impl Checker<'_> {
                 ty(branch.condition) == CONDITION
                     && arms.iter().all(|arm| arm.yields.iter().copied().map(ty).eq(results()))
             }
-            Stmt::Barrier | Stmt::Call(_) => true,
+            Stmt::Multiply(product) => {
+                self.read(product.operands())?;
+                self.define(product.results.iter().copied(), defined)?;
+                let is_wide = product.factors == super::Factors::TensorFloat;
+                let is_matrix = |regs: &[Reg], kind| {
+                    regs.len().is_multiple_of(8)
+                        && regs.iter().all(|&reg| ty(reg) == Ty { kind, varying: true })
+                };
+                is_matrix(&product.lhs, if is_wide { Kind::F32 } else { Kind::I32 })
+                    && is_matrix(&product.sums, Kind::F32)
+                    && product.results.len() == product.sums.len()
+                    && function.warps.is_multiple_of(4)
+            }
+            Stmt::Fetch(accesses) => {
+                self.read(accesses.iter().flat_map(Access::operands))?;
+                accesses[0].base == Base::Scratch && accesses[1].base != Base::Scratch
+            }
+            Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
         };
         if well_typed { Ok(()) } else { Err(Fault::IllTyped(Box::new(stmt.clone()))) }
     }

@@ -32,6 +32,9 @@ pub enum Fault {
     /// Some warps of a task wait at a barrier that others do not reach.
     #[error("the warps of a task do not reach the same barrier")]
     Barrier,
+    /// The function uses a GPU's matrix units, which only the PTX simulator has.
+    #[error("matrix units are not interpreted")]
+    MatrixUnits,
 }
 
 /// The bits of an address that lie below the number of its buffer.
@@ -169,6 +172,9 @@ impl<'a> Warp<'a> {
                     let taken = self.get(branch.condition, 0) != 0;
                     let arm = if taken { &branch.then } else { &branch.otherwise };
                     self.enter(&arm.body, Exit::Yield(arm, &branch.results));
+                }
+                Some(Stmt::Multiply(_) | Stmt::Fetch(_) | Stmt::Arrive) => {
+                    return Err(Fault::MatrixUnits);
                 }
                 Some(barrier @ Stmt::Barrier) => return Ok(Stop::Barrier(barrier)),
                 Some(Stmt::Call(number)) => match (task.host)(*number, task.buffers) {

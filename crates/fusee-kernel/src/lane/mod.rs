@@ -11,6 +11,7 @@ mod builder;
 mod check;
 mod eval;
 mod interpret;
+mod matrix;
 mod print;
 mod simplify;
 
@@ -18,6 +19,7 @@ pub use builder::{Builder, Machine, Regs};
 pub use check::check;
 pub use eval::evaluate;
 pub use interpret::{Fault, address, interpret};
+pub use matrix::{Factors, Multiply, PANEL_BYTES, Panels};
 
 use smallvec::SmallVec;
 
@@ -270,7 +272,8 @@ impl Expr {
 pub enum Base {
     /// The address in this uniform `I64`.
     Global(Reg),
-    /// The task's scratch memory, which is aligned to 64 bytes and starts undefined.
+    /// The task's scratch memory, which starts undefined. It is aligned to 64 bytes, or as
+    /// [`Panels`] need.
     Scratch,
 }
 
@@ -392,6 +395,13 @@ pub enum Stmt {
     /// Writes one register to each part. They are varying exactly when the access is. No two lanes
     /// write different values to one address.
     Store(Regs, Access),
+    /// On a GPU: see [`Multiply`].
+    Multiply(Box<Multiply>),
+    /// On a GPU: `[to, from]` starts to copy 16 aligned bytes for each lane into scratch memory. A
+    /// lane that `from` masks writes zeros.
+    Fetch(Box<[Access; 2]>),
+    /// On a GPU: waits for this lane's fetches. They count as its writes from here on.
+    Arrive,
     /// See [`Loop`].
     Loop(Box<Loop>),
     /// See [`If`].
@@ -400,7 +410,8 @@ pub enum Stmt {
     /// a lane sees only its own writes.
     Barrier,
     /// On a CPU: calls the host with this number. If it answers other than zero, the function
-    /// returns at once.
+    /// returns at once. A GPU takes only [`fusee_plan::POLL`], which [`fusee_plan::Base::Stop`]
+    /// answers.
     Call(u32),
 }
 

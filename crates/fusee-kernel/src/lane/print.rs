@@ -89,7 +89,19 @@ impl Function {
                     self.print_block(f, &branch.otherwise.body, depth + 1)?;
                     writeln!(f, "{indent}  Yield {}", list(&branch.otherwise.yields))?;
                 }
-                Stmt::Barrier | Stmt::Call(_) => writeln!(f, "{stmt:?}")?,
+                Stmt::Multiply(product) => {
+                    let super::Multiply { factors, lhs, rhs, transposed, sums, results } =
+                        &**product;
+                    let [results, sums, lhs] = [results, sums, lhs].map(|regs| list(regs));
+                    let (index, mark) = (self.name(rhs.index), if *transposed { "'" } else { "" });
+                    let rhs = format!("scratch[{index} + {}]{mark}", rhs.offset);
+                    writeln!(f, "{results} = Multiply {factors:?} ({sums}) + ({lhs}) * {rhs}")?;
+                }
+                Stmt::Fetch(accesses) => {
+                    let [to, from] = &**accesses;
+                    writeln!(f, "Fetch {} = {}", self.address(to), self.address(from))?;
+                }
+                Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => writeln!(f, "{stmt:?}")?,
             }
         }
         Ok(())

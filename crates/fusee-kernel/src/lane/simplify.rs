@@ -24,6 +24,7 @@ impl Builder {
                     _ => None,
                 },
             },
+            Expr::Fma(a, b, c) => self.choose_last(a, b, c),
             Expr::Unary(Unary::Neg, a) => match self.definition(a)? {
                 Expr::Unary(Unary::Neg, original) => Some(original),
                 _ => None,
@@ -47,6 +48,22 @@ impl Builder {
             }
             _ => None,
         }
+    }
+
+    /// A step of one of two polynomials, whose coefficient is chosen as its other operands are, as
+    /// a step of each. Along a chain of them only the last choice is left.
+    fn choose_last(&mut self, a: Reg, b: Reg, coefficient: Reg) -> Option<Reg> {
+        let Expr::Select(condition, c, d) = self.definition(coefficient)? else { return None };
+        self.constant(c).and(self.constant(d))?;
+        let arms = |reg| match self.definition(reg)? {
+            Expr::Select(other, if_true, if_false) if other == condition => {
+                Some((if_true, if_false))
+            }
+            _ => None,
+        };
+        let (a, b) = arms(a).zip(arms(b))?;
+        let (if_true, if_false) = (self.fma(a.0, b.0, c), self.fma(a.1, b.1, d));
+        Some(self.select(condition, if_true, if_false))
     }
 
     fn simplify_float(&mut self, op: Binary, a: Reg, b: Reg) -> Option<Reg> {
@@ -156,7 +173,9 @@ pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
                 }
                 mark(used, [branch.condition]);
             }
-            Stmt::Barrier | Stmt::Call(_) => {}
+            Stmt::Multiply(product) => mark(used, product.operands()),
+            Stmt::Fetch(accesses) => mark(used, accesses.iter().flat_map(|a| a.operands())),
+            Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => {}
         }
         true
     });
@@ -165,8 +184,8 @@ pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
 
 fn has_effects(block: &[Stmt]) -> bool {
     block.iter().any(|stmt| match stmt {
-        Stmt::Let(..) | Stmt::Load(..) => false,
-        Stmt::Store(..) | Stmt::Barrier | Stmt::Call(_) => true,
+        Stmt::Let(..) | Stmt::Load(..) | Stmt::Multiply(_) => false,
+        Stmt::Store(..) | Stmt::Fetch(_) | Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
         Stmt::Loop(repeated) => has_effects(&repeated.body),
         Stmt::If(branch) => has_effects(&branch.then.body) || has_effects(&branch.otherwise.body),
     })

@@ -1,0 +1,59 @@
+//! Products of small matrices that the 32 lanes of a warp hold between them.
+
+use super::Reg;
+
+/// The bytes of a line that lie together in scratch memory.
+pub const PANEL_BYTES: usize = 128;
+
+/// The type of both factors of a [`Multiply`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Factors {
+    /// `f16`, in the low half of an `I32`.
+    Half,
+    /// `bf16`, likewise.
+    Bfloat,
+    /// `F32`, which is rounded to 11 significant bits.
+    TensorFloat,
+}
+
+/// Lines of elements in scratch memory, laid out so that matrix units read them at full speed.
+///
+/// Lines are cut into panels of [`PANEL_BYTES`], and each panel holds its part of every line, in
+/// order. Byte `i` of line `n`'s part lies at `i ^ (n % 8 * 16)`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Panels {
+    /// A uniform `I32`, which is added to `offset`.
+    pub index: Reg,
+    /// Where the first panel starts. With `index`, it is a multiple of 1024.
+    pub offset: u32,
+    /// The number of lines: a multiple of 16.
+    pub lines: u32,
+}
+
+/// `results = sums + lhs * rhs`. Every warp of a task must run it, with the same `rhs`, and their
+/// number must be a multiple of four.
+///
+/// A matrix in registers has 16 rows and a multiple of 16 columns. Register `4j + 2h + i` of lane
+/// `l` holds row `8h + l / 4` and column `8j + 2 (l % 4) + i`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Multiply {
+    /// The type of `lhs` and `rhs`.
+    pub factors: Factors,
+    /// The left factor.
+    pub lhs: Vec<Reg>,
+    /// The right factor.
+    pub rhs: Panels,
+    /// Whether the lines of `rhs` are its columns, and not its rows.
+    pub transposed: bool,
+    /// `F32` values.
+    pub sums: Vec<Reg>,
+    /// The registers that are defined.
+    pub results: Vec<Reg>,
+}
+
+impl Multiply {
+    /// The registers that the statement reads.
+    pub fn operands(&self) -> impl Iterator<Item = Reg> {
+        self.lhs.iter().chain(&self.sums).copied().chain([self.rhs.index])
+    }
+}
