@@ -1,8 +1,12 @@
 """The functions through which the library calls Python. Its `host` module is the other side."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
+import itertools
 import json
+import operator
+import signal
 import traceback
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any
@@ -74,7 +78,16 @@ def _find_handlers(target: bytes, platform: bytes, found: MutableSequence[int]) 
             found[index] = _capsule_address(capsule, _capsule_name(capsule))
 
 
+# This is made of C functions alone. Python code would run the handler of a pending Ctrl-C, and
+# ctypes would swallow its exception.
+_sigint_is_default = map(
+    operator.is_,
+    map(_signal.getsignal, itertools.repeat(signal.SIGINT)),
+    itertools.repeat(signal.default_int_handler),
+).__next__
+
 _HOOKS = {
+    "sigint_is_default": ctypes.CFUNCTYPE(ctypes.c_bool)(_sigint_is_default),
     "find_handlers": ctypes.CFUNCTYPE(
         None, ctypes.c_char_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_size_t)
     )(_find_handlers),

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use fusee::internal::{self, Result, catch_panic};
-use fusee::{Buffer, Client};
-use fusee_graph::{Literal, Program, Type};
-use fusee_reference::Sums;
+use fusee::Client;
+use fusee::internal::{self, Call, Result, catch_panic};
+use fusee_graph::Literal;
+use fusee_import::Test;
+use fusee_reference::{Feeds, Sums};
 
 /// Runs programs that hold `check` operations. Their constants are not folded.
 #[derive(Args)]
@@ -23,20 +24,22 @@ pub struct Options {
 enum Device {
     /// This machine's processor
     Cpu,
-    /// The first NVIDIA GPU
+    /// NVIDIA GPUs. A case that needs more than there are is skipped
     Cuda,
     /// The slow, plain interpreter that the compiler is tested against
     Reference,
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    let client = match options.device {
-        Device::Cpu => Some(Client::cpu(&fusee::Options::from_env()?)?),
-        Device::Cuda => Some(Client::cuda(&fusee::Options::from_env()?)?),
+    let settings = fusee::Options::from_env()?;
+    let mut client = match options.device {
+        Device::Cpu => Some(Client::cpu(&settings)?),
+        Device::Cuda => Some(Client::cuda(&settings)?),
         Device::Reference => None,
     };
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    for path in &options.files {
+    for (done, path) in options.files.iter().enumerate() {
+        crate::progress::stage(format!("Checking file {} of {}", done + 1, options.files.len()));
         let file = path.to_string_lossy();
         let cases = match crate::read(path) {
             Ok(input) => {
@@ -47,7 +50,19 @@ pub fn run(options: &Options) -> Result<u8> {
         for (index, case) in cases.into_iter().enumerate() {
             let verdict = catch_panic(|| {
                 let Some(test) = case? else { return Ok(None) };
-                Ok(Some(test.judge(&evaluate(client.as_ref(), &test.program)?)?))
+                let wanted = test.program.devices;
+                if client.as_ref().is_some_and(|client| client.devices().len() < wanted) {
+                    let Device::Cpu = options.device else { return Ok(None) };
+                    let mut settings = settings.clone();
+                    settings.cpu_devices = Some(wanted);
+                    client = Some(Client::cpu(&settings)?);
+                }
+                let results = match &client {
+                    Some(client) => execute(&client.devices()[..wanted], &test)?,
+                    None => interpret(&test)?,
+                };
+                results.iter().try_for_each(|results| test.judge(results))?;
+                Ok(Some(()))
             });
             match verdict {
                 Ok(Some(())) => passed += 1,
@@ -63,15 +78,32 @@ pub fn run(options: &Options) -> Result<u8> {
     Ok(if failed == 0 { crate::SUCCESS } else { crate::FAILURE })
 }
 
-/// Runs a program of no parameters on a client's first device, or else on the interpreter.
-fn evaluate(client: Option<&Client>, program: &Program) -> Result<Vec<Literal>> {
-    let Some(client) = client else {
-        return Ok(fusee_reference::run_with(Sums::Stepwise, &program.graph, &[])?);
-    };
-    let device = &client.devices()[0];
-    let compiled = internal::compile_program(client, program.clone(), &[device], &())?;
-    let download = |buffer: &Buffer| {
-        Ok(Literal::new(Type::new(buffer.dtype(), buffer.shape()), buffer.download()?)?)
-    };
-    internal::executable(compiled, device).run(&[])?.iter().map(download).collect()
+/// Each device's results on the interpreter.
+fn interpret(Test { program, infeed, .. }: &Test) -> Result<Vec<Vec<Literal>>> {
+    if program.devices > 1 {
+        let args = vec![Vec::new(); program.devices];
+        return Ok(fusee_reference::run_on_devices(&program.graph, &args)?);
+    }
+    let mut feeds = Feeds { infeed: infeed.iter().cloned().collect(), outfeed: Vec::new() };
+    Ok(vec![fusee_reference::run_with_feeds(Sums::Stepwise, &program.graph, &[], &mut feeds)?])
+}
+
+/// The results of each of `devices`.
+fn execute(devices: &[fusee::Device], test: &Test) -> Result<Vec<Vec<Literal>>> {
+    let compiled = internal::compile_program(test.program.clone(), &Vec::from_iter(devices), &())?;
+    for device in devices {
+        device.infeed().reset();
+        device.outfeed().reset();
+    }
+    for literal in &test.infeed {
+        devices[0].infeed().push(internal::upload(&devices[0], literal)?)?;
+    }
+    // A case that reads more than it was given fails, and does not wait.
+    devices.iter().for_each(|device| device.infeed().close());
+    let call = |device| Call { queue: internal::queue(device), arguments: &[], context: &() };
+    let download =
+        |buffer: &internal::Buffer| Ok(Literal::new(buffer.ty().clone(), buffer.to_host()?)?);
+    let executions = compiled.executable.execute(&Vec::from_iter(devices.iter().map(call)))?;
+    executions.iter().try_for_each(|execution| execution.done.wait())?;
+    executions.iter().map(|execution| execution.results.iter().map(download).collect()).collect()
 }

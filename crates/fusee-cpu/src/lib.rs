@@ -7,8 +7,10 @@ mod code;
 mod device;
 mod float_mode;
 mod library;
+pub mod mpi;
 mod pages;
 mod pool;
 mod processor;
 
 pub use device::Cpu;
+pub use processor::{features, instruction_set};

@@ -26,7 +26,7 @@ impl Processor {
                 format!("the number of threads must be from 1 to {MOST_THREADS}, not {threads}");
             return Err(Error::invalid(message));
         }
-        let isa = choose_isa(isa, missing_features)?;
+        let isa = instruction_set(isa)?;
         Ok(Self { isa, pool: Pool::new(threads.unwrap_or_else(available)) })
     }
 }
@@ -45,20 +45,31 @@ impl Workers for Processor {
     }
 }
 
+/// The features that `isa` needs, each with whether this processor has it.
+fn needed_features(isa: Isa) -> Vec<(&'static str, bool)> {
+    macro_rules! detect {
+        ($($feature:tt),*) => { vec![$(($feature, is_x86_feature_detected!($feature))),*] };
+    }
+    let mut features = detect!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "popcnt");
+    if isa == Isa::Avx512 {
+        features.extend(detect!("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"));
+    }
+    features
+}
+
 /// The features that `isa` needs and this processor lacks.
 fn missing_features(isa: Isa) -> Vec<&'static str> {
-    macro_rules! missing {
-        ($($feature:tt),*) => {
-            [$((!is_x86_feature_detected!($feature)).then_some($feature)),*].into_iter().flatten()
-        };
-    }
-    let base = missing!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "popcnt");
-    match isa {
-        Isa::Avx2 => base.collect(),
-        Isa::Avx512 => base
-            .chain(missing!("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"))
-            .collect(),
-    }
+    needed_features(isa).into_iter().filter(|(_, has)| !has).map(|(name, _)| name).collect()
+}
+
+/// The features of this processor that generated code can use.
+pub fn features() -> Vec<&'static str> {
+    needed_features(Isa::Avx512).into_iter().filter(|(_, has)| *has).map(|(name, _)| name).collect()
+}
+
+/// The instruction set that has this name, or else the widest that this processor has.
+pub fn instruction_set(name: Option<&str>) -> Result<Isa> {
+    choose_isa(name, missing_features)
 }
 
 fn choose_isa(name: Option<&str>, missing: impl Fn(Isa) -> Vec<&'static str>) -> Result<Isa> {

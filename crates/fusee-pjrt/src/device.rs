@@ -1,6 +1,5 @@
 //! Devices. Each is its own description.
 
-use std::ffi::c_void;
 use std::sync::OnceLock;
 
 use fusee::internal::{Error, Result, queue};
@@ -11,6 +10,7 @@ use crate::memory::{KINDS, Memory};
 pub struct Device {
     pub inner: fusee::Device,
     pub id: i32,
+    process: usize,
     short_name: String,
     long_name: String,
     attributes: Vec<NamedValue>,
@@ -19,10 +19,10 @@ pub struct Device {
 }
 
 impl Device {
-    /// A device whose host memories are those of `host`, or else its own.
-    pub fn new(inner: fusee::Device, host: Option<&'static Device>) -> &'static Self {
+    /// A device as the process `here` sees it. Its host memories are those of `host`, or else its own.
+    pub fn new(id: i32, here: usize, inner: fusee::Device, host: Option<&'static Device>) -> &'static Self {
         let info = queue(&inner).device().info();
-        let id = info.ordinal as i32;
+        let process = queue(&inner).device().remote().map_or(here, |remote| remote.process);
         let (short, long) =
             if info.is_host { ("cpu", "CpuDevice") } else { ("cuda", "CudaDevice") };
         let capability = info.compute_capability.map(|(major, minor)| {
@@ -30,6 +30,7 @@ impl Device {
         });
         let device: &'static Self = Box::leak(Box::new(Self {
             id,
+            process,
             short_name: format!("{short}:{id}"),
             long_name: format!("{long}(id={id})"),
             attributes: capability.into_iter().collect(),
@@ -39,6 +40,11 @@ impl Device {
         let memory = |kind| Memory::new(device, kind, host.filter(|_| kind > 0).unwrap_or(device));
         device.memories.get_or_init(|| std::array::from_fn(memory));
         device
+    }
+
+    /// Whether it is a device of this process.
+    pub fn is_own(&self) -> bool {
+        queue(&self.inner).device().remote().is_none()
     }
 
     pub fn memories(&self) -> &[&'static Memory] {
@@ -71,12 +77,16 @@ entries!(
         id.write(device.id);
     }
 
-    fn process_index(_object: *const c_void, index: Out<i32>) {
-        index.write(0);
+    fn process_index(device: &'static Device, index: Out<i32>) {
+        index.write(device.process as i32);
     }
 
-    fn is_addressable(_device: &'static Device, is_addressable: Out<bool>) {
-        is_addressable.write(true);
+    fn ordinal(device: &'static Device, ordinal: Out<i32>) {
+        ordinal.write(queue(&device.inner).device().info().ordinal as i32);
+    }
+
+    fn is_addressable(device: &'static Device, is_addressable: Out<bool>) {
+        is_addressable.write(device.is_own());
     }
 
     fn kind(device: &'static Device, kind: Out<Text>) {
@@ -113,15 +123,18 @@ entries!(
     }
 
     fn memories(device: &'static Device, memories: Out<Span<&'static Memory>>) {
-        memories.write(Span::of(device.memories()));
+        memories.write(Span::of(if device.is_own() { device.memories() } else { &[] }));
     }
 
     fn default_memory(device: &'static Device, memory: Out<&'static Memory>) {
+        if !device.is_own() {
+            return Err(Error::unsupported("a device of another process has no memory here"));
+        }
         memory.write(device.default_memory());
     }
 
     fn memory_stats(device: &'static Device, in_use: Out<i64>, others: Out<[Statistic; 10]>) {
-        let stats = device.inner.memory_stats();
+        let stats = queue(&device.inner).device().pool().stats();
         let limit = stats.limit.or(queue(&device.inner).device().info().memory);
         in_use.write(stats.in_use as i64);
         let values = [

@@ -6,12 +6,13 @@ use fusee::internal::{Compiled, Dims, Error, Result, Sharding, Type};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::abi::{Handle, Header, NamedValue, Out, OwnedBytes, Span, Text, entries};
+use crate::compile::Source;
 use crate::device::Device;
 use crate::element::Element;
+use crate::host::Hooks;
 use crate::layout::Order;
 use crate::memory::Memory;
 use crate::placement::{Placement, op_sharding};
-use crate::saved::Source;
 
 /// The caller's share in an executable.
 pub type Shared = Handle<Arc<Executable>>;
@@ -19,14 +20,18 @@ pub type Shared = Handle<Arc<Executable>>;
 pub struct Executable {
     pub compiled: Compiled,
     placement: Placement,
+    /// Those of its devices that are in this process.
     pub devices: Vec<&'static Device>,
+    /// The first of all its devices.
+    pub first_device: &'static Device,
     /// For each device, the memory of each result.
     pub result_memories: Vec<Vec<&'static Memory>>,
     pub parameter_orders: Vec<&'static Order>,
     pub result_orders: Vec<&'static Order>,
-    program: Box<[u8]>,
-    options: Box<[u8]>,
+    pub source: Source,
+    pub hooks: Hooks,
     fingerprint: OnceLock<String>,
+    sharded_text: OnceLock<Result<Option<String>>>,
     lists: Lists,
 }
 
@@ -75,8 +80,9 @@ impl Executable {
     pub fn new(
         compiled: Compiled,
         placement: Placement,
-        devices: Vec<&'static Device>,
+        mut devices: Vec<&'static Device>,
         source: Source,
+        hooks: Hooks,
     ) -> Result<Self> {
         let memory = |device: &Device, kind: &Option<String>| match kind {
             Some(kind) => device.memory_of_kind(kind),
@@ -85,12 +91,18 @@ impl Executable {
         let memories = |device: &&Device| {
             compiled.result_memory_kinds.iter().map(|kind| memory(device, kind)).collect()
         };
+        let (first_device, mut logical_ids) = (devices[0], placement.logical_ids());
+        let mut are_own = devices.iter().map(|device| device.is_own());
+        logical_ids.retain(|_| are_own.next() == Some(true));
+        devices.retain(|device| device.is_own());
+        let first_memories: Result<Vec<&Memory>> = memories(&first_device);
+        let first_memories = first_memories?;
         let result_memories = devices.iter().map(memories).collect::<Result<Vec<Vec<_>>>>()?;
         let shardings = |side: usize| {
             let sides = compiled.shardings.as_ref().filter(|_| placement.partitions > 1)?;
             Some(Shardings::new(&sides[side], side == 1, placement.partitions))
         };
-        let kinds = || result_memories[0].iter().map(|memory| memory.kind().as_bytes());
+        let kinds = || first_memories.iter().map(|memory| memory.kind().as_bytes());
         let results = || compiled.executable.results();
         let order = |(ty, dims): (&Type, &Option<Dims>)| Order::new(dims.as_deref(), ty.rank());
         let parameters = compiled.executable.parameters();
@@ -106,27 +118,24 @@ impl Executable {
                 NamedValue::float("flops", compiled.cost.flops as f32),
                 NamedValue::float("bytes accessed", compiled.cost.bytes as f32),
             ],
-            logical_ids: placement.logical_ids(),
+            logical_ids,
             shardings: [0, 1].map(shardings),
         };
-        let (program, options) = (source.program.into(), source.options.into());
         let fingerprint = OnceLock::new();
         Ok(Self {
             compiled,
             placement,
             devices,
+            first_device,
             result_memories,
             parameter_orders,
             result_orders,
-            program,
-            options,
+            source,
+            hooks,
             fingerprint,
+            sharded_text: OnceLock::new(),
             lists,
         })
-    }
-
-    pub fn source(&self) -> Source<'_> {
-        Source { program: &self.program, options: &self.options }
     }
 }
 
@@ -164,18 +173,21 @@ entries!(
     }
 
     fn fingerprint(executable: Shared, text: Out<Text>) {
-        let Source { program, options } = executable.source();
+        let Source { program, options } = &executable.source;
         let hash = || format!("{:032x}", xxh3_128(program) ^ xxh3_128(options));
         text.write(Text::text(executable.fingerprint.get_or_init(hash)));
     }
 
     fn options(executable: Shared, bytes: Out<OwnedBytes>) {
-        bytes.write(executable.options.to_vec().into());
+        bytes.write(executable.source.options.to_vec().into());
     }
 
-    /// JAX takes only MLIR or HLO here, so it gets the program as it arrived.
+    /// JAX takes only MLIR or HLO here, so it gets the program as it arrived, unless it is sharded.
     fn program(executable: Shared, request: &'static mut ProgramRequest) {
-        let program = &executable.program;
+        let source = &*executable.source.program;
+        let sharded = executable.sharded_text.get_or_init(|| crate::text::of_sharded(source));
+        let program = sharded.as_ref().map_err(Error::clone)?;
+        let program = program.as_ref().map_or(source, String::as_bytes);
         request.format.write(Text::text("mlir"));
         if request.code.is_null() {
             request.size = program.len();

@@ -120,6 +120,9 @@ entries!(
         let calls = given.iter().zip(&arguments);
         let calls: PerDevice<_> =
             calls.map(|(one, arguments)| Call { queue: one.queue, arguments, context }).collect();
+        if executable.compiled.executable.may_be_long() {
+            crate::interrupt::listen(executable.hooks);
+        }
         let mut executions = executable.compiled.executable.execute(&calls)?;
 
         for (execution, memories) in executions.iter_mut().zip(&executable.result_memories) {

@@ -6,6 +6,7 @@
 mod abi;
 mod buffer;
 mod client;
+mod cluster;
 mod command;
 mod compile;
 mod device;
@@ -14,12 +15,13 @@ mod event;
 mod executable;
 mod execute;
 mod host;
+mod interrupt;
 mod layout;
 mod memory;
 mod placement;
 mod profiler;
 mod protobuf;
-mod saved;
+mod text;
 mod transfer;
 
 use std::ffi::c_void;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use fusee_graph::{DType, Type};
 
-use crate::{Address, Allocation, Error, Event, Queue, Result, Strided, lock};
+use crate::{Address, Allocation, Error, Event, Queue, Result, Strided, lock, out_of_host_memory};
 
 /// The least alignment that generated code assumes of a buffer.
 const MIN_ALIGNMENT: usize = 16;
@@ -295,9 +295,7 @@ pub(crate) fn host_bytes(
     fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result<()>,
 ) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len).map_err(|_| {
-        Error::new(crate::ErrorKind::OutOfMemory, format!("Out of memory allocating {len} bytes"))
-    })?;
+    bytes.try_reserve_exact(len).map_err(|_| out_of_host_memory(len))?;
     fill(&mut bytes.spare_capacity_mut()[..len])?;
     // SAFETY: `fill` has written them.
     unsafe { bytes.set_len(len) };

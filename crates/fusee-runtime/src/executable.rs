@@ -106,9 +106,9 @@ impl Executable {
         &self.plan
     }
 
-    /// Whether a call is sure to end soon, or at least to be issued soon.
-    pub fn is_brief(&self) -> bool {
-        self.loaded.iter().all(|loaded| loaded.is_brief()) && self.plan.work.is_some()
+    /// Whether a call may last long enough for an interrupt to stop it.
+    pub fn may_be_long(&self) -> bool {
+        self.loaded.iter().any(|loaded| loaded.may_be_long())
     }
 
     /// The memory that a call needs.
@@ -339,8 +339,7 @@ impl Job {
         keep: impl FnMut(Memory),
     ) -> Result<()> {
         let watch = self.watch;
-        let is_long = !self.loaded.is_brief() || self.loaded.plan.work.is_none();
-        let start = is_long.then(Instant::now);
+        let start = self.loaded.may_be_long().then(Instant::now);
         let is_interrupted = || start.is_some_and(|start| watch.stops(start));
         let goes_on = || is_wanted() && !is_interrupted();
         self.place_and_issue(context, seat, &goes_on, keep).map_err(|error| {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 /// A call that is stopped loses its donated arguments, so one that ends this soon is left to end.
 const GRACE: Duration = Duration::from_secs(1);
@@ -25,18 +25,18 @@ impl Watch {
         Self(RAISED.load(Ordering::Relaxed))
     }
 
-    /// Whether there has been an interrupt since.
-    pub fn is_raised(self) -> bool {
-        RAISED.load(Ordering::Relaxed) != self.0
+    /// Fails if there has been an interrupt since.
+    pub fn check(self) -> Result<()> {
+        if RAISED.load(Ordering::Relaxed) == self.0 { Ok(()) } else { Err(interrupted()) }
     }
 
     /// Whether a call that has run since `start` should stop.
     pub(crate) fn stops(self, start: Instant) -> bool {
-        self.is_raised() && start.elapsed() > GRACE
+        self.check().is_err() && start.elapsed() > GRACE
     }
 }
 
 /// The failure of work that an interrupt has stopped.
-pub fn interrupted() -> Error {
+pub(crate) fn interrupted() -> Error {
     Error::new(ErrorKind::Cancelled, "interrupted")
 }

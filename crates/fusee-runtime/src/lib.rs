@@ -2,6 +2,7 @@
 
 mod buffer;
 mod census;
+mod cluster;
 mod device;
 mod error;
 mod event;
@@ -24,6 +25,7 @@ mod worker;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use buffer::{Buffer, Contents, checked_bytes};
+pub use cluster::{Cluster, Remote, Store};
 pub use device::{Code, Device, DeviceInfo, Dump, Fence, Recorder, Recording};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use event::Event;
@@ -31,11 +33,11 @@ pub use executable::{Argument, Call, Executable, Execution, Footprint};
 pub use feed::Feed;
 pub use fork::Process;
 pub use host::{HostFunction, Linker};
-pub use pool::{Allocation, HostMemory, MemorySource, MemoryStats, Pool};
+pub use pool::{Allocation, HostMemory, MemorySource, MemoryStats, Pool, out_of_host_memory};
 pub use queue::Queue;
 pub use script::{Move, Node, Work};
 pub use strided::Strided;
-pub use team::{Cluster, Link, Member, Remote, Store, Team, Traffic};
+pub use team::{Link, Member, Team, Traffic};
 
 /// The address of a byte in a device's memory. On the CPU it is a pointer.
 pub type Address = usize;

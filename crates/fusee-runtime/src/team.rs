@@ -1,83 +1,10 @@
 //! The devices of one executable, some of which may be in other processes, and the ways to them.
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use fusee_graph::{Exchange, Routes};
-use fusee_plan::{Plan, Target};
 
-use crate::{Address, Code, Device, DeviceInfo, Dump, Error, Pool, Queue, Result};
-
-/// Values that all the processes of a job can see. Each key is written once.
-pub trait Store: Send + Sync {
-    /// Publishes a value.
-    fn put(&self, key: &str, value: &[u8]) -> Result<()>;
-
-    /// Waits, for a limited time, until some process has published `key`.
-    fn get(&self, key: &str) -> Result<Vec<u8>>;
-}
-
-/// This process's place in a job of several.
-pub struct Cluster {
-    /// The number of this process.
-    pub process: usize,
-    /// How many there are.
-    pub processes: usize,
-    /// Where they find each other.
-    pub store: Box<dyn Store>,
-}
-
-/// Stands for a device of another process. It can be assigned to a program, and nothing else.
-pub struct Remote {
-    /// The job that both processes are in.
-    pub cluster: Arc<Cluster>,
-    /// The process that has the device.
-    pub process: usize,
-    /// What the device says about itself there.
-    pub info: DeviceInfo,
-    /// A device of this process of the same kind, which answers the compiler's questions.
-    pub twin: Arc<Queue>,
-}
-
-impl Remote {
-    fn refuse<T>(&self) -> Result<T> {
-        Err(Error::invalid(format!("the device belongs to process {}", self.process)))
-    }
-}
-
-impl Device for Remote {
-    fn info(&self) -> &DeviceInfo {
-        &self.info
-    }
-
-    fn target(&self) -> &Target {
-        self.twin.device().target()
-    }
-
-    fn load(&self, _: &Plan, _: Option<Dump>) -> Result<Box<dyn Code>> {
-        self.refuse()
-    }
-
-    fn pool(&self) -> &Pool {
-        self.twin.device().pool()
-    }
-
-    unsafe fn upload(&self, _: Address, _: &[u8]) -> Result<()> {
-        self.refuse()
-    }
-
-    unsafe fn download(&self, _: &mut [MaybeUninit<u8>], _: Address) -> Result<()> {
-        self.refuse()
-    }
-
-    unsafe fn copy(&self, _: Address, _: Address, _: usize) -> Result<()> {
-        self.refuse()
-    }
-
-    fn remote(&self) -> Option<&Remote> {
-        Some(self)
-    }
-}
+use crate::{Address, Cluster, Queue, Result};
 
 /// A device, by names that all processes share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

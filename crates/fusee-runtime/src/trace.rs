@@ -12,6 +12,7 @@ use fusee_graph::{Location, Op};
 use fusee_plan::{Kernel, Plan, Step};
 
 use crate::executor::Loaded;
+pub use crate::executor::{identity, nested};
 use crate::{Result, lock};
 
 /// A long loop would fill the memory, and no viewer opens more than this.
@@ -39,6 +40,8 @@ pub struct Span {
     pub program: String,
     /// What the step is, and the user's line for it. `None` for a whole call.
     pub step: Option<(String, Location)>,
+    /// The [`identity`] of the step; zero for a whole call.
+    pub identity: usize,
     /// When it was issued. On a GPU it may then have waited for earlier work.
     pub issued: SystemTime,
     /// When it was done, if it is yet.
@@ -70,6 +73,7 @@ pub(crate) fn record(
     if !is_active() || lock(&SPANS).len() >= MAX_SPANS {
         return issue();
     }
+    let identity = step.map_or(0, identity);
     let step = step.map(|step| describe(&loaded.plan, step));
     let (issued, done) = (SystemTime::now(), Arc::<OnceLock<_>>::default());
     issue()?;
@@ -80,7 +84,7 @@ pub(crate) fn record(
     let info = loaded.queue.device().info();
     let thread = Track::Thread(std::thread::current().id());
     let track = if info.is_host { thread } else { Track::Gpu(info.ordinal) };
-    lock(&SPANS).push(Span { track, program: loaded.plan.name.clone(), step, issued, done });
+    lock(&SPANS).push(Span { track, program: loaded.plan.name.clone(), step, identity, issued, done });
     Ok(())
 }
 

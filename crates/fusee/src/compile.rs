@@ -2,21 +2,24 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use fusee_graph::{Dims, Program, Sharding};
-use fusee_runtime::{Dump, Executable, Linker};
-use fusee_shard::Partitioned;
+use fusee_runtime::interrupt::Watch;
+use fusee_runtime::{Dump, Error, ErrorKind, Executable, Linker, Result, catch_panic};
+use fusee_shard::{Gathered, Partitioned};
 
+use crate::Device;
 use crate::cost::Cost;
-use crate::{Client, Device, Error, Result};
 
 /// Passes recurse into regions. A program this short cannot nest them deeply, so it compiles on its
 /// caller's stack, and is spared the start of a thread.
 const SHALLOW_BYTES: usize = 4 << 10;
 /// Only the part that is used costs memory.
 const DEEP_STACK_BYTES: usize = 512 << 20;
+const INTERRUPT_LATENCY: Duration = Duration::from_millis(50);
 
 /// An executable, with what else is known of its program.
 pub struct Compiled {
@@ -33,61 +36,96 @@ pub struct Compiled {
     /// How each parameter lies across the devices, and how each result does, if there are several.
     /// All else here is about one device's tiles.
     pub shardings: Option<[Vec<Sharding>; 2]>,
+    /// The operations that gather a whole operand on each device, for want of a rule.
+    pub gathered: Vec<Gathered>,
     /// The work in one call.
     pub cost: Cost,
 }
 
 /// Reads and compiles `source`. `linker` finds the code behind its custom calls.
+///
+/// After an interrupt this returns at once. The compiler's thread ends by itself, after its stage.
 pub fn compile(
-    client: &Client,
-    source: &[u8],
+    source: &Arc<[u8]>,
     devices: &[&Device],
-    linker: &dyn Linker,
+    linker: impl Linker + Send + 'static,
 ) -> Result<Compiled> {
-    let work = || compile_program(client, fusee_import::read(source)?, devices, linker);
-    if source.len() <= SHALLOW_BYTES { work() } else { on_deep_stack(work) }
+    if source.len() <= SHALLOW_BYTES {
+        return compile_program(fusee_import::read(source)?, devices, &linker);
+    }
+    let (source, watch) = (Arc::clone(source), Watch::now());
+    let devices: Vec<Device> = devices.iter().copied().cloned().collect();
+    let work = move || {
+        let program = fusee_import::read(&source)?;
+        watch.check()?;
+        compile_program(program, &Vec::from_iter(&devices), &linker)
+    };
+    let (sender, outcome) = mpsc::channel();
+    deep_thread().spawn(move || _ = sender.send(catch_panic(work))).map_err(no_thread)?;
+    loop {
+        match outcome.recv_timeout(INTERRUPT_LATENCY) {
+            Ok(compiled) => return compiled,
+            Err(_) => watch.check()?,
+        }
+    }
+}
+
+/// Runs `work` with enough stack for the program that `source` holds.
+pub(crate) fn with_stack_for<T: Send>(
+    source: &[u8],
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    if source.len() <= SHALLOW_BYTES {
+        catch_panic(work)
+    } else {
+        on_deep_stack(|| catch_panic(work))
+    }
 }
 
 /// Runs `work` with enough stack for the most deeply nested program that can be read.
 pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("fusee-compile".into());
-        let thread = thread.stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, work);
-        let thread = thread.map_err(|e| Error::internal(format!("cannot start a thread: {e}")))?;
+        let thread = deep_thread().spawn_scoped(scope, work).map_err(no_thread)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
+fn deep_thread() -> std::thread::Builder {
+    std::thread::Builder::new().name("fusee-compile".into()).stack_size(DEEP_STACK_BYTES)
+}
+
+fn no_thread(why: std::io::Error) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("Out of memory or threads for the compiler: {why}"))
+}
+
 /// Compiles a program that has been read already, on this thread's stack.
 pub fn compile_program(
-    client: &Client,
     program: Program,
     devices: &[&Device],
     linker: &dyn Linker,
 ) -> Result<Compiled> {
+    let watch = Watch::now();
     let (wanted, given) = (program.devices, devices.len());
     if wanted != given {
         let message = format!("the program spans {wanted} devices, but is assigned {given}");
         return Err(Error::invalid(message));
     }
-    let queues: Vec<_> = devices.iter().map(|device| &device.0).collect();
-    if given > 1 && !queues.iter().all(|queue| queue.device().info().is_host) {
-        let message = format!("Fusee does not support programs that span {given} GPUs");
-        return Err(Error::unsupported(message));
-    }
-    let folder = client.dump.as_deref().map(|root| Folder::new(root, &program.name)).transpose()?;
+    let queues: Vec<_> = devices.iter().map(|device| &device.queue).collect();
+    let folder =
+        devices[0].dump.as_deref().map(|root| Folder::new(root, &program.name)).transpose()?;
     let write = |file: &str, text: &dyn Display| folder.iter().for_each(|to| to.write(file, text));
 
     write("graph.txt", &program.graph);
-    let (program, shardings) = if given > 1 {
-        let Partitioned { program, parameters, results, .. } =
+    let (program, shardings, gathered) = if given > 1 {
+        let Partitioned { program, parameters, results, gathered } =
             fusee_shard::partition(program, given)?;
         write("partitioned.txt", &program.graph);
-        (program, Some([parameters, results]))
+        (program, Some([parameters, results]), gathered)
     } else {
-        (program, None)
+        (program, None, Vec::new())
     };
     let plan = fusee_plan::plan(&program, queues[0].device().target())?;
+    watch.check()?;
     write("plan.txt", &plan);
     let cost = Cost::of(&program.graph, &plan);
     let dump = folder.is_some().then_some(&write as Dump);
@@ -102,6 +140,7 @@ pub fn compile_program(
         parameter_orders,
         result_orders,
         shardings,
+        gathered,
         cost,
     })
 }

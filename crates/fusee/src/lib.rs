@@ -1,63 +1,73 @@
 //! A tensor compiler and runtime for CPUs and NVIDIA GPUs.
 //!
-//! A [`Client`] compiles StableHLO into an [`Executable`], which runs on the [`Buffer`]s of a
-//! [`Device`].
+//! A [`Program`] is read from StableHLO or HLO, or made by a [`Builder`]. A [`Client`] has
+//! [`Device`]s, and each compiles programs into [`Executable`]s, which run on its [`Buffer`]s.
 //!
 //! ```
-//! use fusee::{Client, DType, Options};
+//! use fusee::{Client, Options, Program};
 //!
-//! let program = "
-//!     func.func @main(%x: tensor<3xi8>) -> tensor<3xi8> {
-//!       %squares = stablehlo.multiply %x, %x : tensor<3xi8>
-//!       return %squares : tensor<3xi8>
-//!     }";
+//! let program = Program::from_bytes(
+//!     "func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+//!        %squares = stablehlo.multiply %x, %x : tensor<3xf32>
+//!        return %squares : tensor<3xf32>
+//!      }",
+//! )?;
 //! let client = Client::cpu(&Options::from_env()?)?;
 //! let device = &client.devices()[0];
-//! let executable = client.compile(program.as_bytes(), device)?;
+//! let executable = device.compile(&program)?;
 //!
-//! let x = device.upload(DType::I8, &[3], &[2, 3, 4])?;
+//! let x = device.upload(&[3], &[2.0f32, 3.0, 4.0])?;
 //! let results = executable.run(&[&x])?;
-//! assert_eq!(results[0].download()?, [4, 9, 16]);
+//! assert_eq!(results[0].to_vec::<f32>()?, [4.0, 9.0, 16.0]);
 //! # Ok::<(), fusee::Error>(())
 //! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Update a buffer in place | [`Executable::run_donating`] |
+//! | Store an executable, or compile for a GPU that is not present | [`Saved`] |
+//! | Trade buffers with a running loop | [`Infeed`], [`Outfeed`] |
+//! | Launch your own PTX | [`cuda`] |
+//!
+//! Every type is `Send` and `Sync`. The default feature `ndarray` converts that crate's arrays.
 
-#![forbid(unsafe_code)]
+// Only launching a user's kernel is unsafe.
+#![deny(unsafe_code)]
 
+#[cfg(feature = "ndarray")]
+mod array;
 mod buffer;
+mod builder;
 mod client;
 mod compile;
 mod cost;
+pub mod cuda;
+mod device;
+mod element;
+mod error;
 mod executable;
+mod feed;
+mod file;
+#[doc(hidden)]
+pub mod internal;
 mod options;
+mod program;
+mod saved;
+mod shape;
+mod target;
 
 pub use buffer::Buffer;
-pub use client::{Client, Device};
-pub use executable::Executable;
-pub use fusee_graph::DType;
-pub use fusee_runtime::{Error, ErrorKind, MemoryStats, Result};
+pub use builder::{Builder, Value, Values};
+pub use client::Client;
+pub use device::{Device, MemoryStats};
+pub use element::Element;
+pub use error::{Error, ErrorKind, Result};
+pub use executable::{Argument, Executable};
+pub use feed::{Infeed, Outfeed};
+pub use fusee_cuda::PrintFrom;
+pub use fusee_toolchain::{Cache, CudaOptions};
 pub use options::Options;
-
-/// What Fusee's own plugin and command need besides. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use fusee_graph::{
-        Attribute, CustomCall, DType, Dims, Sharding, Type, inverse, pick, strides,
-    };
-    pub use fusee_import::STABLEHLO_VERSION;
-    pub use fusee_runtime::{
-        Address, Allocation, Argument, Buffer, Call, Contents, Device, Error, ErrorKind, Event,
-        HostFunction, Linker, Queue, Result, Strided, catch_panic, checked_bytes, trace,
-    };
-
-    pub use crate::compile::{Compiled, compile, compile_program, on_deep_stack};
-
-    /// The runtime's side of a device.
-    pub fn queue(device: &crate::Device) -> &std::sync::Arc<Queue> {
-        &device.0
-    }
-
-    /// The public side of an executable that was compiled for `device`.
-    pub fn executable(compiled: Compiled, device: &crate::Device) -> crate::Executable {
-        crate::Executable { inner: compiled.executable, device: device.clone() }
-    }
-}
+pub use program::Program;
+pub use saved::Saved;
+pub use shape::{DType, Shape};
+pub use target::Target;

@@ -28,6 +28,8 @@ type FindHandlers = unsafe extern "C" fn(*const c_char, *const c_char, &mut ffi:
 pub struct Hooks {
     call_python: Option<python::CallPython>,
     find_handlers: Option<FindHandlers>,
+    /// Whether Python's handler of SIGINT is its default one.
+    pub sigint_is_default: Option<extern "C" fn() -> bool>,
 }
 
 impl Hooks {
@@ -43,6 +45,10 @@ impl Hooks {
                 }
                 b"find_handlers" => {
                     self.find_handlers = transmute::<usize, Option<FindHandlers>>(address()?);
+                }
+                b"sigint_is_default" => {
+                    self.sigint_is_default =
+                        transmute::<usize, Option<extern "C" fn() -> bool>>(address()?);
                 }
                 _ => {}
             }

@@ -160,13 +160,17 @@ impl Loaded {
         self.plan.work.is_some_and(|work| work > BRIEF_WORK / 16)
     }
 
+    pub fn may_be_long(&self) -> bool {
+        self.plan.work.is_none_or(|work| work > BRIEF_WORK)
+    }
+
     pub fn note_duration(&self, duration: Duration) {
         self.is_brief.store(duration <= BRIEF, Ordering::Relaxed);
     }
 }
 
 /// The lists of steps within `step`.
-pub(crate) fn nested(step: &Step) -> impl Iterator<Item = &[Step]> {
+pub fn nested(step: &Step) -> impl Iterator<Item = &[Step]> {
     let (lists, more): (&[Vec<Step>], _) = match step {
         Step::Kernel { calls: steps, .. } | Step::Repeat { body: steps, .. } => (&[], Some(steps)),
         Step::While { condition, body, .. } => (std::slice::from_ref(condition), Some(body)),

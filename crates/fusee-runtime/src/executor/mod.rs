@@ -4,14 +4,17 @@ mod exchange;
 mod feed;
 mod loaded;
 mod replay;
+mod stop;
 
 use std::any::Any;
 use std::mem::MaybeUninit;
 
 use fusee_plan::{Base, POLL, Place, Step};
 
-pub(crate) use self::loaded::{Loaded, nested};
+pub(crate) use self::loaded::Loaded;
+pub use self::loaded::nested;
 use self::replay::Replays;
+use self::stop::Flag;
 use crate::rendezvous::Seat;
 use crate::{Address, Device, Error, Result, catch_panic, trace};
 
@@ -36,6 +39,10 @@ struct Run<'a> {
     is_wanted: &'a dyn Fn() -> bool,
     /// `None` on a device that does not record, and while a recording is being made.
     replays: Option<Replays>,
+    /// What tells the loops that the device runs on its own to stop.
+    stop: Option<Flag>,
+    /// Whether the device may have been given such a loop since it was last waited for.
+    may_be_looping: bool,
 }
 
 /// Issues all the steps of one call.
@@ -52,25 +59,41 @@ pub(crate) unsafe fn issue(
 ) -> Result<()> {
     let device = loaded.queue.device();
     let is_traced = trace::is_active();
+    let stop = loaded.stops.take(device)?;
     let replays = loaded
         .code
         .recorder()
         .filter(|_| !is_traced)
-        .map(|_| loaded.replays.take(&frame.addresses));
+        .map(|_| loaded.replays.take(&frame.addresses, stop.as_ref().map_or(0, Flag::address)));
     let is_host = device.info().is_host;
-    let mut run =
-        Run { loaded, device, is_host, is_traced, frame, context, seat, is_wanted, replays };
+    let mut run = Run {
+        loaded,
+        device,
+        is_host,
+        is_traced,
+        frame,
+        context,
+        seat,
+        is_wanted,
+        replays,
+        stop,
+        may_be_looping: false,
+    };
     let mut scratch = vec![0; loaded.scratch_len];
-    let mut steps = || run.steps(&loaded.plan.steps, &mut scratch);
+    let mut steps = || {
+        let issued = run.steps(&loaded.plan.steps, &mut scratch);
+        issued.and(run.await_loops())
+    };
     let outcome = trace::record(loaded, None, || loaded.code.enter(&mut steps));
     if let Some(replays) = run.replays {
         loaded.replays.put_back(replays);
     }
+    loaded.stops.put_back(run.stop);
     outcome
 }
 
 /// Steps have no numbers, but they stay where they are for as long as their plan lives.
-fn identity(step: &Step) -> usize {
+pub fn identity(step: &Step) -> usize {
     std::ptr::from_ref(step).addr()
 }
 
@@ -98,9 +121,13 @@ impl Run<'_> {
 
     fn untraced_step(&mut self, step: &Step, scratch: &mut [Address]) -> Result<()> {
         let loaded = self.loaded;
+        if matches!(step, Step::Custom { .. } | Step::Exchange { .. }) {
+            self.await_loops()?;
+        }
         match step {
             Step::Kernel { kernel, args, calls, .. } => {
                 let (args, scratch) = self.resolve(args.iter(), scratch);
+                self.may_be_looping = true;
                 let mut host = |number| match number {
                     POLL => self.poll(),
                     // Generated code cannot be unwound.
@@ -134,19 +161,23 @@ impl Run<'_> {
             }
             Step::While { condition, predicate, body } => {
                 self.steps(condition, scratch)?;
-                while self.read(predicate)? != [0] {
+                while !self.replay_while(step)? && self.read(predicate)? != [0] {
                     self.poll()?;
-                    self.trips(step, 1, &[body, condition], scratch)?;
+                    self.steps(body, scratch)?;
+                    self.steps(condition, scratch)?;
                 }
                 Ok(())
             }
             Step::Repeat { trips, body } => {
-                let batch = self.trips_per_replay(*trips, body);
-                for _ in 0..trips / batch {
+                for trip in 0..*trips {
                     self.poll()?;
-                    self.trips(step, batch, &[body], scratch)?;
+                    // The first trip has shown that its steps can be issued.
+                    if trip == 1 && self.replay_repeat(step, trips - 1, body)? {
+                        break;
+                    }
+                    self.steps(body, scratch)?;
                 }
-                (0..trips % batch).try_for_each(|_| self.steps(body, scratch))
+                Ok(())
             }
             Step::Case { index, branches } => {
                 // Read as unsigned, a negative index is past the end too.
@@ -168,6 +199,8 @@ impl Run<'_> {
                 Base::Result(position) => addresses[first_result + position],
                 Base::Constant(position) => self.loaded.constants[position],
                 Base::Arena => addresses[addresses.len() - 1],
+                Base::Local => unreachable!("only a kernel names its memory on the chip"),
+                Base::Stop => self.stop.as_ref().map_or(0, Flag::address),
             }
     }
 
@@ -187,7 +220,8 @@ impl Run<'_> {
     }
 
     /// Waits for the steps so far, and reads the start of `place`.
-    fn read<const N: usize>(&self, place: &Place) -> Result<[u8; N]> {
+    fn read<const N: usize>(&mut self, place: &Place) -> Result<[u8; N]> {
+        self.await_loops()?;
         let from = self.address(place);
         let mut bytes = [MaybeUninit::uninit(); N];
         // SAFETY: the plan has had these bytes written, and a download fills all of its target.

@@ -231,6 +231,11 @@ fn out_of_memory(bytes: usize, stats: &MemoryStats) -> Error {
     Error::new(ErrorKind::OutOfMemory, message)
 }
 
+/// The failure to get `bytes` from the process's own allocator.
+pub fn out_of_host_memory(bytes: usize) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("Out of host memory allocating {}", human(bytes)))
+}
+
 /// A size in the binary unit that suits it.
 pub(crate) fn human(bytes: usize) -> String {
     const UNITS: [&str; 7] = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];

@@ -69,6 +69,17 @@ fn a_counted_loop_is_replayed_and_never_read_back() {
 }
 
 #[test]
+fn nested_loops_and_branches_stay_on_the_device() {
+    let bench = Bench::new(false);
+    let branch = Step::Case { index: Y, branches: vec![Vec::new(), increments(1)] };
+    let inner = Step::Repeat { trips: 100, body: vec![branch] };
+    let program = bench.load(in_place(2, vec![until_equal(vec![inner])]));
+    let result = bench.run(&program, &[&bench.number(0), &bench.number(100_000)]).unwrap();
+    assert_eq!(value(&result), 100_000);
+    assert!(bench.probe.downloads.load(SeqCst) < 10);
+}
+
+#[test]
 fn a_recording_is_not_replayed_on_other_buffers() {
     let bench = Bench::new(false);
     let program = bench.load(in_place(1, increments(4)));

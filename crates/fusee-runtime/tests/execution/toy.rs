@@ -1,6 +1,5 @@
 //! A device whose kernels are a few fixed operations on one `u32`, and helpers to drive it.
 
-use std::cell::RefCell;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -35,10 +34,6 @@ struct Toy {
     pool: Pool,
     probe: Arc<Probe>,
 }
-
-type Launches = Vec<(usize, Vec<Address>)>;
-
-thread_local!(static RECORDING: RefCell<Option<Launches>> = const { RefCell::new(None) });
 
 impl Device for Toy {
     fn info(&self) -> &DeviceInfo {
@@ -114,14 +109,8 @@ impl Code for Toy {
         if kernel == THRICE {
             return [POLL, 0].repeat(3).into_iter().try_for_each(host);
         }
-        RECORDING.with_borrow_mut(|recording| {
-            if let Some(launches) = recording {
-                launches.push((kernel, args.to_vec()));
-                return Ok(());
-            }
-            self.probe.launches.fetch_add(1, SeqCst);
-            self.compute(kernel, args)
-        })
+        self.probe.launches.fetch_add(1, SeqCst);
+        self.compute(kernel, args)
     }
 
     unsafe fn routine(&self, _: usize, operands: &[Address], results: &[Address]) -> Result<()> {
@@ -138,20 +127,36 @@ impl Recorder for Toy {
         matches!(step, Step::Kernel { kernel: INCREMENT | DIFFERS, .. })
     }
 
-    fn record(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>> {
+    unsafe fn record(&self, nodes: &[Node], _: Address) -> Result<Box<dyn Recording>> {
         self.probe.recordings.fetch_add(1, SeqCst);
-        RECORDING.set(Some(Vec::new()));
-        issue()?;
-        Ok(Box::new(Tape(self.clone(), RECORDING.take().unwrap())))
+        Ok(Box::new(Tape(self.clone(), nodes.to_vec())))
     }
 }
 
-struct Tape(Toy, Launches);
+struct Tape(Toy, Vec<Node>);
+
+impl Tape {
+    fn play(&self, nodes: &[Node]) -> Result<()> {
+        // SAFETY: every place in these tests holds a `u32`.
+        let read = |at: &Address| unsafe { *(*at as *const u32) };
+        nodes.iter().try_for_each(|node| match &node.work {
+            Work::Kernel { kernel, args } => self.0.compute(*kernel, args),
+            Work::While { predicate, body } => std::iter::repeat(body)
+                .take_while(|_| read(predicate) != 0)
+                .try_for_each(|body| self.play(body)),
+            Work::Repeat { trips, body } => (0..*trips).try_for_each(|_| self.play(body)),
+            Work::Case { index, branches } => {
+                self.play(&branches[(read(index) as usize).min(branches.len() - 1)])
+            }
+            other => Err(Error::internal(format!("{other:?} was recorded"))),
+        })
+    }
+}
 
 impl Recording for Tape {
     unsafe fn replay(&self) -> Result<()> {
         self.0.probe.launches.fetch_add(1, SeqCst);
-        self.1.iter().try_for_each(|(kernel, args)| self.0.compute(*kernel, args))
+        self.play(&self.1)
     }
 }
 

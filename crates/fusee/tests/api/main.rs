@@ -1,0 +1,78 @@
+//! The public interface, as a user meets it. `FUSEE_TEST_DEVICE=cuda` runs it on a GPU.
+
+mod buffers;
+mod builder;
+mod examples;
+mod faults;
+mod feeds;
+mod kernels;
+mod saved;
+
+use std::path::PathBuf;
+
+use fusee::{Buffer, Builder, Client, DType, Device, Options, Result, Shape, Value};
+
+fn on_gpu() -> bool {
+    std::env::var_os("FUSEE_TEST_DEVICE").is_some_and(|name| name == "cuda")
+}
+
+/// With no cache, and the tools beside the assembler that `FUSEE_TEST_PTXAS` names, if any.
+fn options() -> Options {
+    let mut options = Options::from_env().unwrap();
+    let assembler = std::env::var_os("FUSEE_TEST_PTXAS").map(PathBuf::from);
+    options.cuda_dirs.extend(assembler.and_then(|path| Some(path.parent()?.parent()?.to_owned())));
+    options.cache = fusee::Cache::Off;
+    options
+}
+
+/// A device whose memory and feeds no other test uses.
+fn device() -> Device {
+    let client = if on_gpu() { Client::cuda(&options()) } else { Client::cpu(&options()) };
+    client.unwrap().devices()[0].clone()
+}
+
+fn i32s(dims: &[usize]) -> Shape {
+    Shape::new(DType::I32, dims)
+}
+
+/// Runs a program of no parameters.
+fn evaluate(build: impl FnOnce(&mut Builder) -> Result<Vec<Value>>) -> Vec<Buffer> {
+    let mut b = Builder::new("test");
+    let results = build(&mut b).unwrap();
+    device().compile(&b.finish(&results).unwrap()).unwrap().run(&[]).unwrap()
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, expected: &str) {
+    let message = outcome.unwrap_err().to_string();
+    assert!(message.contains(expected), "{message}");
+}
+
+/// A new folder, which is removed on drop.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn new(name: &str) -> Self {
+        let path = std::env::temp_dir().join(format!("fusée {name} {}", std::process::id()));
+        std::fs::create_dir(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+#[test]
+fn every_handle_may_be_shared_between_threads() {
+    use fusee::{Error, Executable, Infeed, Outfeed, Program, Saved, Target, cuda};
+    fn shared<T: Send + Sync + std::fmt::Debug + 'static>() {}
+    shared::<(Client, Device, Buffer, Executable, Program, Saved, Target, Error, Builder)>();
+    shared::<(Infeed, Outfeed, Options, cuda::Assembler, cuda::Module, cuda::Kernel)>();
+
+    let device = device();
+    let buffer = std::thread::spawn(move || device.upload(&[1], &[7]).unwrap()).join().unwrap();
+    assert_eq!(buffer.to_vec::<i32>().unwrap(), [7]);
+}
