@@ -265,7 +265,8 @@ impl<'a> Entry<'_, 'a> {
     fn vhlo_type(mut self) -> Result<Type> {
         Ok(match self.input.varint()? {
             1 => Type::Complex(self.ty()?),
-            20 => self.tensor_type()?,
+            // A buffer is a tensor that its calls update in place.
+            20 | 41 => self.tensor_type()?,
             21 => {
                 let _bounds = self.attribute()?;
                 self.tensor_type()?
@@ -275,7 +276,6 @@ impl<'a> Entry<'_, 'a> {
             25 => Type::Other("tensors of unknown rank"),
             30 => self.quantized_type(true)?,
             34 => Type::Tf32,
-            41 => Type::Other("buffer types"),
             42 => Type::Other("future types"),
             code => vhlo_element(code).map_or(FOREIGN, Type::Element),
         })

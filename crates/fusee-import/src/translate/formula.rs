@@ -94,7 +94,8 @@ impl<'f, 'b> Term<'f, 'b> {
     }
 
     unary_methods!(abs Abs, floor Floor, round RoundEven, sqrt Sqrt, rsqrt Rsqrt, exp Exp,
-        expm1 Expm1, log Log, log1p Log1p, sin Sin, cos Cos, tan Tan, erf Erf, real Real, imag Imag);
+        expm1 Expm1, log Log, log1p Log1p, sin Sin, cos Cos, tan Tan, tanh Tanh, logistic Logistic,
+        erf Erf, real Real, imag Imag);
     binary_methods!(binary Binary: min Min, max Max, pow Pow, atan2 Atan2, complex Complex);
     binary_methods!(compare Direction: eq Eq, ne Ne, lt Lt, le Le, gt Gt, ge Ge);
 

@@ -64,6 +64,12 @@ impl<'m, 'a> Step<'m, 'a> {
         self.attribute(name).and_then(Attribute::as_str).ok_or_else(|| bad_attribute(name))
     }
 
+    /// A string that need not be text.
+    pub fn bytes(&self, name: &str) -> Option<&'m [u8]> {
+        let Attribute::String(bytes) = self.attribute(name)? else { return None };
+        Some(bytes)
+    }
+
     /// The value that `table` pairs with an enumerator.
     pub fn choice<T: Copy>(&self, name: &str, table: &[(&str, T)]) -> Result<T> {
         let chosen = self.string(name)?;
