@@ -31,8 +31,12 @@ pub(super) fn cumulative(
     }
     let scan = |combiner| Op::Scan { dim, reverse, combiner };
     let Some((op, identity)) = combiner.as_monoid() else {
-        let combiner = if reverse { exchanged(combiner) } else { combiner.clone() };
-        return Some(b.add_multi(scan(combiner), args));
+        let directed =
+            |combiner: Region| scan(if reverse { exchanged(&combiner) } else { combiner });
+        if may_repeat_inits(combiner) {
+            return Some(b.add_multi(directed(combiner.clone()), args));
+        }
+        return with_inits_once(b, combiner, args, directed);
     };
     // A scan may bring its identity in many times, which does no harm to a sum from either zero.
     let harmless = |init: Scalar| init == identity || (op == Binary::Add && init.bits == 0);
@@ -49,23 +53,74 @@ pub(super) fn cumulative(
     Some(smallvec![b.convert(whole, dtype)])
 }
 
-/// A small window reduction with arithmetic of the user's own, taken one element after another.
-///
-/// A kernel would bring the initial values in once for each partial result, and for padding. That
-/// does no harm where the combiner only selects, and it knows the identity of a monoid.
-pub(super) fn in_order(
+/// Whether a kernel may bring the initial values in once for each partial result, and for padding.
+/// It knows a monoid's identity, and they do no harm to a combiner that only chooses among its
+/// operands, or to one that [`with_inits_once`] made.
+fn may_repeat_inits(combiner: &Graph) -> bool {
+    let select = Op::Elementwise(Elementwise::Select);
+    let mut chosen = Vec::with_capacity(combiner.nodes().len());
+    for node in combiner.nodes() {
+        let of_operands = |x: &Value| chosen[combiner.node_index(*x)];
+        let chooses = node.op == select && node.args[1..].iter().all(of_operands);
+        chosen.push(chooses || matches!(node.op, Op::Parameter(..)));
+    }
+    let (parameters, results) = (combiner.parameters(), combiner.results());
+    let is_flagged = results.iter().zip(parameters).all(|(&result, &accumulated)| {
+        let node = combiner.node(result);
+        node.op == select && parameters.last() == node.args.first() && node.args[2] == accumulated
+    });
+    combiner.as_monoid().is_some()
+        || is_flagged
+        || results.iter().all(|&result| chosen[combiner.node_index(result)])
+}
+
+/// The operation that `fold` makes of a combiner, with the initial values combined only at the end.
+/// Until then each partial result has a flag for whether it holds anything, which gives any
+/// combiner an identity.
+fn with_inits_once(
+    b: &mut Builder,
+    combiner: &Graph,
+    args: &[Value],
+    fold: impl FnOnce(Region) -> Op,
+) -> Option<Values> {
+    let (inputs, inits) = args.split_at(args.len() / 2);
+    let (count, mut types) = (inputs.len(), b.types(inits));
+    types.push(Type::scalar(DType::Bool));
+    let flagged = Builder::region(&[&types[..], &types].concat(), |b, args| {
+        let (old, new) = args.split_at(count + 1);
+        let mut both = b.inline(combiner, &[&old[..count], &new[..count]].concat());
+        for (position, both) in both.iter_mut().enumerate() {
+            *both = b.select(old[count], *both, new[position]);
+        }
+        both.push(new[count]);
+        both.iter().zip(old).map(|(&next, &old)| b.select(new[count], next, old)).collect()
+    });
+    let everywhere = b.full(&b.shape(inputs[0]), Scalar::from_int(DType::Bool, 1));
+    let nowhere = b.scalar(Scalar::from_int(DType::Bool, 0));
+    let mut partial =
+        b.add_multi(fold(flagged), &[inputs, &[everywhere], inits, &[nowhere]].concat());
+    let exists = partial.pop()?;
+    let shape = b.shape(exists);
+    let inits: Values = inits.iter().map(|&init| b.broadcast(init, &shape, &[])).collect();
+    let whole = b.map(combiner, &shape, &[&inits[..], &partial].concat()).ok()?;
+    Some(whole.iter().zip(inits).map(|(&whole, init)| b.select(exists, whole, init)).collect())
+}
+
+/// A window reduction with arithmetic of the user's own, which takes its initial values once. A
+/// small one takes its elements one after another, so its combiner need not be associative.
+pub(super) fn custom(
     b: &mut Builder,
     windows: &[Window],
     combiner: &Region,
     args: &[Value],
 ) -> Option<Values> {
+    if may_repeat_inits(combiner) {
+        return None;
+    }
     let sizes: Dims = windows.iter().map(|w| w.size).collect();
     let taps = sizes.iter().fold(1usize, |taps, &size| taps.saturating_mul(size));
-    let selects =
-        |&result: &Value| combiner.node(result).op == Op::Elementwise(Elementwise::Select);
-    if taps > MOST_TAPS || combiner.as_monoid().is_some() || combiner.results().iter().all(selects)
-    {
-        return None;
+    if taps > MOST_TAPS {
+        return with_inits_once(b, combiner, args, |each| Op::ReduceWindow(windows.to_vec(), each));
     }
     let (inputs, inits) = args.split_at(args.len() / 2);
     let shape = b.shape(inputs[0]);
