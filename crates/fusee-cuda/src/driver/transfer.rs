@@ -2,7 +2,8 @@
 //!
 //! The driver can only copy asynchronously to and from pinned pages. A transfer is cut into chunks,
 //! so that the host's copy of one overlaps the GPU's copy of another. Transfers have a stream of
-//! their own, on which they also overlap the programs that are running.
+//! their own, on which they also overlap the programs that are running. Memory that is pinned
+//! already needs no chunks.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -11,6 +12,7 @@ use std::sync::Mutex;
 
 use fusee_runtime::{Address, Fence, Result};
 
+use super::pinned::is_pinned;
 use super::{Event, Gpu, Stream, api};
 use crate::loader::{Owned, output};
 use crate::lock;
@@ -149,6 +151,16 @@ impl Gpu {
     }
 
     unsafe fn send(&self, to: Address, from: &[u8], route: Route) -> Result<()> {
+        let stream = self.stream_for(route)?;
+        // A direct copy is waited for, so it must not stand behind a program.
+        if from.len() >= *OVERTAKING.start()
+            && is_pinned(from.as_ptr() as Address, from.len())
+            && (matches!(route, Route::Beside) || !stream.is_busy())
+        {
+            // SAFETY: the caller's promise, and `from` is not let go of until the GPU has read it.
+            unsafe { stream.api.upload(to, from.as_ptr(), from.len(), stream.raw) }?;
+            return self.finish(stream);
+        }
         let share = share_of(from.len());
         let send = |index: usize| {
             let from = &from[index * share..];
@@ -158,6 +170,12 @@ impl Gpu {
             }
         };
         in_parallel(from.len().div_ceil(share), send).map(drop)
+    }
+
+    fn finish(&self, stream: Stream) -> Result<()> {
+        let done = Event::new(&self.context)?;
+        done.record(stream)?;
+        done.wait()
     }
 
     unsafe fn send_share(
@@ -191,6 +209,12 @@ impl Gpu {
         from: Address,
         route: Route,
     ) -> Result<()> {
+        if is_pinned(to.as_ptr() as Address, to.len()) {
+            let stream = self.stream_for(route)?;
+            // SAFETY: the caller's promise, and `to` is not let go of until the GPU has written it.
+            unsafe { stream.api.download(to.as_mut_ptr().cast(), from, to.len(), stream.raw) }?;
+            return self.finish(stream);
+        }
         let share = share_of(to.len());
         let shares: Vec<_> = to.chunks_mut(share).map(Mutex::new).collect();
         // SAFETY: the caller's promise.
