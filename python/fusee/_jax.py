@@ -1,11 +1,18 @@
 """Every use of JAX's private names. Check this file against each new release of JAX."""
 
+import atexit
+import ctypes
+import importlib
+import re
+import struct
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import config, xla_bridge
+from jax._src import config, distributed, xla_bridge
+from jax._src.interpreters import mlir
+from jax._src.lax import windowed_reductions
 from jaxlib import _jax, _profiler, xla_client  # type: ignore[attr-defined]
 
 _PLUGIN = "fusee"
@@ -40,7 +47,13 @@ def create_client(library: Path, options: Mapping[str, Any]) -> Any:
         _profiler.register_plugin_profiler(c_api)
         xla_client.initialize_pjrt_plugin(_PLUGIN)
         _mend_dlpack_copies()
-    return xla_client.make_c_api_client(_PLUGIN, options)
+    job = distributed.global_state
+    if job.client is None or job.num_processes == 1:
+        return xla_client.make_c_api_client(_PLUGIN, options)
+    # This runs before JAX's own handler, which waits for the other processes.
+    atexit.register(ctypes.CDLL(str(library)).fusee_leave)
+    place = {"node_id": job.process_id, "num_nodes": job.num_processes}
+    return xla_client.make_c_api_client(_PLUGIN, {**options, **place}, job.client)
 
 
 def _mend_dlpack_copies() -> None:
@@ -88,3 +101,52 @@ def ffi_handlers(target: str, platform: str) -> Mapping[str, Any]:
     if isinstance(handler, Mapping):
         return handler
     return {"execute": handler} if api_version == 1 else {}
+
+
+class _Descriptors:
+    """Stands in for the modules of NVIDIA's plugin that describe calls of cuSPARSE and cuDNN.
+
+    Only the fields that Fusee reads are filled in, and no call needs a workspace.
+    """
+
+    def __getattr__(self, name: str) -> Callable[..., tuple[int, bytes]]:
+        if not re.fullmatch("build_c(oo|sr)_.*_descriptor", name):
+            raise AttributeError(name)
+        transpose = {"matvec": slice(7, 8), "matmat": slice(8, 9)}.get(name.split("_")[2], slice(0))
+        return lambda *fields: (0, struct.pack("i", any(fields[transpose])))
+
+    @staticmethod
+    def registrations() -> dict[str, Any]:
+        return {}
+
+    @staticmethod
+    def build_rnn_descriptor(*fields: Any) -> bytes:
+        return struct.pack("5if2i2Q", *fields)
+
+    @staticmethod
+    def cudnn_get_version() -> int:
+        """A version that has every form of attention that JAX asks about."""
+        return 91100
+
+
+def supply_gpu_lowerings() -> None:
+    """Let JAX lower sparse products, LSTMs and fused attention without NVIDIA's plugin."""
+    attention: Any = importlib.import_module("jax._src.cudnn.fused_attention_stablehlo")
+    sparse, rnn = (importlib.import_module(f"jaxlib.gpu_{name}") for name in ["sparse", "rnn"])
+    attention.cuda_versions = attention.cuda_versions or _Descriptors()
+    if sparse._cusparse is None:
+        vars(sparse).update(_cusparse=_Descriptors())
+    if rnn._cuda_rnn is None:
+        vars(rnn).update(compute_rnn_workspace_reserve_space_sizes=lambda *_: (0, 0))
+        for rule in [rnn.cudnn_rnn_lowering, rnn.cudnn_rnn_bwd_lowering]:
+            # JAX may hold these very objects already.
+            rule.__setstate__((rule.func, (_Descriptors(), *rule.args[1:]), {}, None))
+
+
+def keep_pooling_exact() -> None:
+    """Have JAX lower the derivative of max pooling for a GPU as it does for a CPU.
+
+    Before 0.12 it packs each value with its tangent into 64 bits there, which rounds f64 to f32.
+    """
+    rules = mlir._platform_specific_lowerings["cuda"]
+    rules.pop(windowed_reductions.select_and_gather_add_p, None)

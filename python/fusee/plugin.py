@@ -52,5 +52,8 @@ def _client(platform: str) -> Any:
     _jax.watch_handlers(platform)
     options = {"platform": platform, "cpu_devices": _cpu_devices(), **_hooks.addresses()}
     if platform == "cuda":
+        _jax.supply_gpu_lowerings()
+        if "cuda" not in _jax.requested_platforms():
+            _jax.keep_pooling_exact()
         options["library_dirs"] = os.pathsep.join(map(str, _paths.nvidia_library_dirs()))
     return _jax.create_client(_paths.library(), options)

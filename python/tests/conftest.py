@@ -20,6 +20,13 @@ def on_cpu():
 
 
 @pytest.fixture
+def on_gpu():
+    """For what needs a real GPU."""
+    if not os.environ["JAX_PLATFORMS"].startswith("fusee_cuda"):
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture
 def python():
     """Run a script in a new process, with some variables changed. None removes one."""
 

@@ -1,5 +1,7 @@
 """Getting arrays in and out: NumPy, DLPack, donation and kinds of memory."""
 
+import ctypes
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -144,6 +146,15 @@ def test_arrays_move_to_host_memory_and_back(kind):
     result = jax.jit(lambda x: jax.device_put(x, device) * 2, out_shardings=host)(stored)
     assert result.sharding.memory_kind == kind
     assert_array_equal(result, CUBE * 2)
+
+
+@pytest.mark.parametrize("source", [np.asarray, jnp.asarray])
+def test_the_driver_knows_pinned_memory_as_pinned(on_gpu, source):
+    values = np.arange(1 << 20, dtype=np.float32)
+    stored = jax.device_put(source(values), sharding().with_memory_kind("pinned_host"))
+    address, flags = ctypes.c_void_p(stored.unsafe_buffer_pointer()), ctypes.c_uint()
+    assert ctypes.CDLL("libcuda.so.1").cuMemHostGetFlags(ctypes.byref(flags), address) == 0
+    assert_array_equal(jax.device_put(stored, sharding()) + 1, values + 1)
 
 
 @pytest.mark.parametrize("source", [np.asarray, jnp.asarray])

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src.state import primitives
 from jaxlib import xla_client
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -153,3 +154,27 @@ def test_collectives_on_one_device():
     mesh, spec = jax.sharding.Mesh(jax.devices()[:1], "i"), jax.sharding.PartitionSpec("i")
     x = matrices(4)
     assert_array_equal(jax.shard_map(apply, mesh=mesh, in_specs=spec, out_specs=spec)(x), 2 * x)
+
+
+@pytest.mark.parametrize(("size", "padding"), [(5, (2, 2)), (40, (50, 3)), (70, (69, 0))])
+def test_a_custom_window_takes_its_initial_value_once(size, padding):
+    def slide(x):
+        return lax.reduce_window(x, 1, lambda a, b: a + b + a * b, (size,), (1,), (padding,))
+
+    x = RANDOM.integers(0, 9, 70, np.int32) * 2
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, padding), size)
+    assert_array_equal(jax.jit(slide)(x), 2 * (windows + 1).prod(1, np.int32) - 1)
+
+
+def test_a_few_updates_of_one_element_are_added_in_order():
+    updates = jnp.array([2.0**24, 1, 1, -(2.0**24)])
+    sums = jax.jit(lambda x, at: x.at[at].add(updates))(jnp.full(3, 0.5), np.ones(4, np.int32))
+    assert_array_equal(sums, [0.5, 0, 0.5])
+
+
+def test_pinned_buffers_and_hints_for_xla_change_nothing(lowered_for):
+    def apply(x):
+        jax.ffi.ffi_call("control_dep", (), has_side_effect=True)(x, x * 2)
+        return primitives.unpin(primitives.pin(x)) + 1
+
+    assert_array_equal(lowered_for(apply, np.arange(3, dtype=np.int32)), [1, 2, 3])

@@ -146,3 +146,8 @@ def test_ctrl_c_leaves_an_endless_loop_and_frees_the_device(python):
     print(spin(0, 6))
     """
     assert python(script) == "6"
+
+
+def test_an_option_that_is_not_xlas_is_refused():
+    with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option: 'fast_math'"):
+        jax.jit(sample, compiler_options={"fast_math": True})(X)
