@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use fusee_graph::Routine;
 use fusee_plan::{Plan, Step};
-use fusee_ptx::{Launch, Sort};
-use fusee_runtime::{Address, Code, Dump, Error, Recorder, Recording, Result};
+use fusee_runtime::{Address, Code, Dump, Error, Node, Recorder, Recording, Result};
 
 use crate::driver::{Function, Gpu};
-use crate::kernels::{self, Source};
+use crate::generate::{Generated, Sequence, generate};
+use crate::kernels;
 use crate::libraries::{self, Libraries, Prepared};
-use crate::parallel::in_parallel;
-use crate::small;
+use crate::tuner::tune_launches;
 
 /// A recording holds on to its scratch memory. A routine that needs more than this runs long enough
 /// for its launch not to matter.
@@ -20,13 +18,7 @@ const RECORDED_SCRATCH_LIMIT: usize = 48 << 20;
 /// An entry of [`Plan::routines`].
 enum Served {
     Library(Arc<Prepared>),
-    /// A short sequence of our own kernels, numbered from `first_kernel`. Each takes the operands,
-    /// the results, `scratch` bytes of memory, and its launch's argument.
-    Kernels {
-        first_kernel: usize,
-        scratch: usize,
-        launches: Vec<Launch>,
-    },
+    Kernels(Sequence),
 }
 
 pub(crate) struct Program {
@@ -44,45 +36,29 @@ impl Program {
         plan: &Plan,
         dump: Option<Dump>,
     ) -> Result<Self> {
-        let (arch, mut routines, mut extra) = (gpu.arch, Vec::new(), Vec::new());
-        for (index, call) in plan.routines.iter().enumerate() {
-            let first_kernel = plan.kernels.len() + extra.len();
-            routines.push(if let Routine::ArgSort(keep) = call.routine {
-                let keys = &call.operands[0];
-                let length = keys.shape[keys.rank() - 1];
-                let Sort { scratch, kernels, launches } =
-                    fusee_ptx::argsort(keys.count() / length, length, keep, keys.dtype, arch);
-                extra.extend(kernels.into_iter().map(|kernel| (call.routine.name(), kernel)));
-                Served::Kernels { first_kernel, scratch, launches }
-            } else if let Some(kernel) = small::kernel(call, arch) {
-                extra.push((call.routine.name(), kernel));
-                let launches = vec![Launch { kernel: 0, argument: 0 }];
-                Served::Kernels { first_kernel, scratch: 0, launches }
-            } else {
-                let prepared = libraries.prepare(call);
-                Served::Library(prepared.map_err(|error| at_a_use(error, plan, index))?)
-            });
-        }
-
-        let sources = in_parallel(plan.kernels.len() + extra.len(), |index| {
-            Ok(match index.checked_sub(plan.kernels.len()) {
-                None => {
-                    let function = fusee_ptx::lower(&plan.kernels[index], arch);
-                    Source::new(&function, format!("kernel{index}"), arch, dump)
-                }
-                Some(index) => {
-                    let (name, function) = &extra[index];
-                    Source::new(function, format!("{name}{index}"), arch, dump)
-                }
-            })
-        })?;
+        let Generated { sources, routines } =
+            generate(plan, gpu.arch, gpu.toolchain.options().print, dump)?;
+        let serve = |(index, own)| match own {
+            Some(sequence) => Ok(Served::Kernels(sequence)),
+            None => (libraries.prepare(&plan.routines[index]).map(Served::Library))
+                .map_err(|error| at_a_use(error, plan, index)),
+        };
+        let routines = routines.into_iter().enumerate().map(serve).collect::<Result<Vec<_>>>()?;
         let (functions, code_bytes) = kernels::load(gpu, &sources)?;
-        let kernels = functions.into_iter().zip(sources.iter().map(|s| s.blocks)).collect();
+        let mut kernels: Vec<_> =
+            functions.into_iter().zip(sources.iter().map(|s| s.blocks)).collect();
+        if gpu.toolchain.options().autotune {
+            tune_launches(gpu, plan, &sources, &mut kernels)?;
+            for (index, routine) in routines.iter().enumerate() {
+                let Served::Library(prepared) = routine else { continue };
+                prepared.plan_now().map_err(|error| at_a_use(error, plan, index))?;
+            }
+        }
 
         // Not sooner: a library that is loading holds locks which the assembler needs.
         libraries::warm(routines.iter().filter_map(|routine| match routine {
             Served::Library(prepared) => Some(prepared),
-            Served::Kernels { .. } => None,
+            Served::Kernels(_) => None,
         }));
         Ok(Self { kernels, routines, code_bytes, gpu: gpu.clone() })
     }
@@ -131,7 +107,7 @@ impl Code for Program {
         match &self.routines[routine] {
             // SAFETY: the caller's promise.
             Served::Library(prepared) => unsafe { prepared.queue(operands, results) },
-            Served::Kernels { first_kernel, scratch: bytes, launches } => {
+            Served::Kernels(Sequence { first_kernel, scratch: bytes, launches }) => {
                 self.gpu.queue(|stream, scratch| {
                     let scratch =
                         if *bytes == 0 { 0 } else { scratch.take(&self.gpu.pool, *bytes)? };
@@ -148,7 +124,7 @@ impl Code for Program {
     }
 
     fn recorder(&self) -> Option<&dyn Recorder> {
-        Some(self)
+        self.gpu.can_record().then_some(self)
     }
 }
 
@@ -157,12 +133,13 @@ impl Recorder for Program {
         let Step::Library { routine, .. } = step else { return true };
         let scratch = match &self.routines[*routine] {
             Served::Library(prepared) => prepared.recorded_scratch(),
-            Served::Kernels { scratch, .. } => Some(*scratch),
+            Served::Kernels(sequence) => Some(sequence.scratch),
         };
         scratch.is_some_and(|bytes| bytes <= RECORDED_SCRATCH_LIMIT)
     }
 
-    fn record(&self, issue: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>> {
-        Ok(Box::new(self.gpu.record(issue)?))
+    unsafe fn record(&self, nodes: &[Node], stop: Address) -> Result<Box<dyn Recording>> {
+        // SAFETY: the caller's promise.
+        unsafe { crate::record::record(&self.gpu, self, nodes, stop) }
     }
 }

@@ -70,7 +70,12 @@ fn channels_second(mut shape: Dims) -> [Dims; 2] {
     lists
 }
 
-pub(super) fn plan(library: &Arc<Dnn>, problem: &Convolution, dtype: DType) -> Result<Engine> {
+pub(super) fn engines(
+    library: &Arc<Dnn>,
+    problem: &Convolution,
+    dtype: DType,
+    count: usize,
+) -> Result<Vec<Engine>> {
     let element = element_type(dtype).ok_or_else(|| super::refuse("convolution", dtype))?;
     let is_padded = |window: &Window| window.low >= 0 && window.high >= 0;
     if problem.filter_layout != FilterLayout::FeaturesFirst
@@ -132,9 +137,14 @@ pub(super) fn plan(library: &Arc<Dnn>, problem: &Convolution, dtype: DType) -> R
     if dtype == DType::F32 && !allows_tf32(problem.precision, multiplications) {
         forbidden.extend([cudnn::NOTE_TENSOR_CORE, cudnn::NOTE_WINOGRAD]);
     }
-    library.plan(operation, parts, &forbidden)?.ok_or_else(|| {
-        Error::unsupported(format!("cuDNN has no deterministic algorithm for {dtype} {problem:?}"))
-    })
+    let wishes = cudnn::Wishes { count, forbidden, workspace_bytes: 1 << 30 };
+    Some(library.engines(vec![operation], parts, &wishes)?)
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| {
+            Error::unsupported(format!(
+                "cuDNN has no deterministic algorithm for {dtype} {problem:?}"
+            ))
+        })
 }
 
 #[cfg(test)]

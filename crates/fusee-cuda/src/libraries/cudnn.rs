@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use fusee_runtime::{Address, Result};
 
-use super::{Call, matmul};
+use super::{Algorithm, Call, matmul};
 use crate::loader::{Handle, Owned, Package, c_text, entry_points, output, status_name};
 use crate::lock;
 
@@ -63,6 +63,7 @@ const OPERATIONGRAPH_OPS: u32 = 801;
 const VARIANT_PACK_UNIQUE_IDS: u32 = 1000;
 const VARIANT_PACK_DATA_POINTERS: u32 = 1001;
 const VARIANT_PACK_WORKSPACE: u32 = 1003;
+const ENGINE_GLOBAL_INDEX: u32 = 1301;
 const ENGINE_NUMERICAL_NOTE: u32 = 1303;
 const ENGINE_BEHAVIOR_NOTE: u32 = 1305;
 
@@ -79,9 +80,6 @@ const NOTE_RUNTIME_COMPILATION: u32 = 0;
 
 /// More than the library has of either kind.
 const MOST_NOTES: usize = 16;
-
-/// An engine that wants more than this is a last resort.
-const WORKSPACE_LIMIT: usize = 1 << 30;
 
 entry_points! {
     struct Api {
@@ -122,6 +120,7 @@ pub(super) enum Value<'a> {
     /// One of the library's enumerations, after its `TYPE_`.
     Choice(u32, u32),
     Descriptor(&'a Owned),
+    Descriptors(&'a [Handle]),
     Library(&'a Owned),
     Addresses(&'a [Address]),
 }
@@ -163,6 +162,7 @@ impl Dnn {
                 Value::Double(value) => parts(TYPE_DOUBLE, from_ref(value)),
                 Value::Choice(kind, value) => parts(*kind, from_ref(value)),
                 Value::Descriptor(other) => parts(TYPE_BACKEND_DESCRIPTOR, from_ref(&other.raw)),
+                Value::Descriptors(others) => parts(TYPE_BACKEND_DESCRIPTOR, others),
                 Value::Library(handle) => parts(TYPE_HANDLE, from_ref(&handle.raw)),
                 Value::Addresses(values) => parts(TYPE_VOID_PTR, values),
             };
@@ -199,12 +199,13 @@ impl Dnn {
         Ok(found)
     }
 
-    /// A configuration's numerical notes, and whether it has to compile its kernel.
-    fn notes(&self, configuration: &Owned) -> Result<(Vec<u32>, bool)> {
-        let engine = self.blank(ENGINE_DESCRIPTOR)?;
-        // SAFETY: the engine is blank, and notes are C enumerations.
+    /// What is known of a configuration's engine.
+    fn about(&self, configuration: &Owned) -> Result<About> {
+        let (engine, mut number) = (self.blank(ENGINE_DESCRIPTOR)?, [0]);
+        // SAFETY: the engine is blank, notes are C enumerations, and its number has 64 bits.
         unsafe {
             self.read(configuration, ENGINECFG_ENGINE, TYPE_BACKEND_DESCRIPTOR, &mut [engine.raw])?;
+            self.read(&engine, ENGINE_GLOBAL_INDEX, TYPE_INT64, &mut number)?;
             let notes = |name, kind| -> Result<Vec<u32>> {
                 let mut notes = vec![0; MOST_NOTES];
                 self.read(&engine, name, kind, &mut notes).map(|count| notes.truncate(count))?;
@@ -212,42 +213,49 @@ impl Dnn {
             };
             let behaviour = notes(ENGINE_BEHAVIOR_NOTE, TYPE_BEHAVIOR_NOTE)?;
             let numerical = notes(ENGINE_NUMERICAL_NOTE, TYPE_NUMERICAL_NOTE)?;
-            Ok((numerical, behaviour.contains(&NOTE_RUNTIME_COMPILATION)))
+            Ok(About { number: number[0], numerical, behaviour })
         }
     }
 
-    /// Picks the first engine that the heuristics suggest for an operation and that has none of the
-    /// `forbidden` numerical notes. `parts` are the descriptors that the operation names.
-    pub(super) fn plan(
+    /// The first engines that the heuristics suggest for `operations` and that suit `wishes`.
+    /// `parts` are the descriptors that the operations name.
+    pub(super) fn engines(
         self: &Arc<Self>,
-        operation: Owned,
+        operations: Vec<Owned>,
         parts: Vec<Owned>,
-        forbidden: &[u32],
-    ) -> Result<Option<Engine>> {
+        wishes: &Wishes,
+    ) -> Result<Vec<Engine>> {
         let handle = lock(&self.planner);
+        let raw: Vec<Handle> = operations.iter().map(|operation| operation.raw).collect();
         let graph = self.descriptor(
             OPERATIONGRAPH_DESCRIPTOR,
             &[
-                (OPERATIONGRAPH_OPS, Value::Descriptor(&operation)),
+                (OPERATIONGRAPH_OPS, Value::Descriptors(&raw)),
                 (OPERATIONGRAPH_HANDLE, Value::Library(&handle)),
             ],
         )?;
+        let sources: Arc<[Owned]> = [graph].into_iter().chain(operations).chain(parts).collect();
+        let mut found = Vec::new();
         // Compiling a kernel takes longer than compiling the rest of most programs, so engines
-        // that do are passed over at first, like those that want a huge workspace.
+        // that do are passed over at first, like those that want a large workspace.
         for (mode, choosy) in [true, false]
             .into_iter()
             .flat_map(|choosy| [HEUR_MODE_A, HEUR_MODE_FALLBACK].map(|mode| (mode, choosy)))
         {
             let attributes = [
-                (ENGINEHEUR_OPERATION_GRAPH, Value::Descriptor(&graph)),
+                (ENGINEHEUR_OPERATION_GRAPH, Value::Descriptor(&sources[0])),
                 (ENGINEHEUR_MODE, Value::Choice(TYPE_HEUR_MODE, mode)),
             ];
             let Ok(heuristic) = self.descriptor(ENGINEHEUR_DESCRIPTOR, &attributes) else {
                 continue;
             };
-            for configuration in self.suggestions(&heuristic).unwrap_or_default() {
-                let Ok((notes, compiles)) = self.notes(&configuration) else { continue };
-                if notes.iter().any(|note| forbidden.contains(note)) || (choosy && compiles) {
+            let suggestions = self.suggestions(&heuristic).unwrap_or_default();
+            let heuristic = Arc::new(heuristic);
+            for (place, configuration) in suggestions.into_iter().enumerate() {
+                let Ok(about) = self.about(&configuration) else { continue };
+                if about.numerical.iter().any(|note| wishes.forbidden.contains(note))
+                    || (choosy && about.behaviour.contains(&NOTE_RUNTIME_COMPILATION))
+                {
                     continue;
                 }
                 let attributes = [
@@ -261,34 +269,65 @@ impl Dnn {
                 let mut bytes = [0_usize];
                 // SAFETY: the size is one 64-bit integer.
                 unsafe { self.read(&plan, EXECUTION_PLAN_WORKSPACE_SIZE, TYPE_INT64, &mut bytes) }?;
-                if choosy && bytes[0] > WORKSPACE_LIMIT {
+                if choosy && bytes[0] > wishes.workspace_bytes {
                     continue;
                 }
-                let _sources =
-                    [configuration, heuristic, graph, operation].into_iter().chain(parts).collect();
-                let library = self.clone();
-                return Ok(Some(Engine { plan, workspace_bytes: bytes[0], _sources, library }));
+                found.push(Engine {
+                    plan,
+                    name: format!("cuDNN engine {}, suggestion {place}", about.number),
+                    // Some engines look at the address even of an empty workspace.
+                    workspace_bytes: bytes[0].max(1),
+                    _sources: (configuration, heuristic.clone(), sources.clone()),
+                    library: self.clone(),
+                });
+                if found.len() == wishes.count {
+                    break;
+                }
+            }
+            if !found.is_empty() {
+                break;
             }
         }
-        Ok(None)
+        Ok(found)
     }
 }
 
-/// An operation with its algorithm chosen.
+struct About {
+    number: usize,
+    numerical: Vec<u32>,
+    behaviour: Vec<u32>,
+}
+
+/// Which engines are wanted.
+pub(super) struct Wishes {
+    /// How many, at most.
+    pub(super) count: usize,
+    /// Numerical notes that none may have.
+    pub(super) forbidden: Vec<u32>,
+    /// An engine that wants more workspace is a last resort.
+    pub(super) workspace_bytes: usize,
+}
+
+/// Operations with their algorithm. Their tensors are numbered from 1: operands, then results.
 pub(super) struct Engine {
     plan: Owned,
-    pub(super) workspace_bytes: usize,
+    name: String,
+    workspace_bytes: usize,
     /// The descriptors that the plan was made from, in the order to destroy them.
-    _sources: Vec<Owned>,
+    _sources: (Owned, Arc<Owned>, Arc<[Owned]>),
     library: Arc<Dnn>,
 }
 
-impl Engine {
-    /// Queues the operation, whose tensors are numbered from 1: the operands, then the results.
-    ///
-    /// # Safety
-    /// The call's buffers are as their descriptors say.
-    pub(super) unsafe fn queue(&self, call: &mut Call) -> Result<()> {
+impl Algorithm for Engine {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        self.workspace_bytes
+    }
+
+    unsafe fn queue_with(&self, call: &Call, workspace: Address) -> Result<()> {
         let Dnn { api, executor, .. } = &*self.library;
         let addresses = [call.operands, call.results].concat();
         let numbers: Vec<usize> = (1..=addresses.len()).collect();
@@ -297,7 +336,7 @@ impl Engine {
             &[
                 (VARIANT_PACK_DATA_POINTERS, Value::Addresses(&addresses)),
                 (VARIANT_PACK_UNIQUE_IDS, Value::Integers(&numbers)),
-                (VARIANT_PACK_WORKSPACE, Value::Addresses(&[call.scratch(self.workspace_bytes)?])),
+                (VARIANT_PACK_WORKSPACE, Value::Addresses(&[workspace])),
             ],
         )?;
         let handle = lock(executor);

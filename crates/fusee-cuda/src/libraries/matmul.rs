@@ -6,12 +6,12 @@
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::from_ref;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use fusee_graph::{Activation, DType, MatMul, Scalar, Strided};
 use fusee_runtime::{Address, Error, Result};
 
-use super::{BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, allows_tf32, int};
+use super::{Algorithm, BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, allows_tf32, int};
 use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
 use crate::lock;
 
@@ -178,7 +178,7 @@ impl ColumnMajor {
     }
 }
 
-/// A product that is ready to be queued.
+/// A product as the library knows it.
 pub(super) struct Product {
     library: Arc<BlasLt>,
     problem: MatMul,
@@ -189,12 +189,14 @@ pub(super) struct Product {
     factors: [u128; 2],
     /// Of `rhs`, `lhs` and the result.
     layouts: [Owned; 3],
-    /// The algorithm for each alignment, by its logarithm.
-    algorithms: [OnceLock<Result<Suggestion>>; VECTOR_BYTES.ilog2() as usize + 1],
 }
 
 impl Product {
-    pub(super) fn plan(library: Arc<BlasLt>, problem: &MatMul, operands: DType) -> Result<Self> {
+    pub(super) fn describe(
+        library: Arc<BlasLt>,
+        problem: &MatMul,
+        operands: DType,
+    ) -> Result<Self> {
         let MatMul { batch, m, n, k, lhs, rhs, dtype, precision, epilogue, .. } = *problem;
         let api = &library.api;
         let element = |dtype| element_type(dtype).ok_or_else(|| super::refuse("matmul", dtype));
@@ -244,78 +246,82 @@ impl Product {
             let (a, b) = (layout(&a, operands, rhs.batch)?, layout(&b, operands, lhs.batch)?);
             (Mutex::new(product), [a, b, layout(&result, dtype, m * n)?])
         };
-        let (problem, algorithms) = (problem.clone(), Default::default());
-        let product = Self {
-            library,
-            problem,
-            operand_type: operands,
-            description,
-            factors,
-            layouts,
-            algorithms,
-        };
-        // Buffers are nearly always aligned, so this is the algorithm that will be wanted.
-        product.algorithm(product.starts(&[0, 0], 0))?;
-        Ok(product)
+        let problem = problem.clone();
+        Ok(Self { library, problem, operand_type: operands, description, factors, layouts })
     }
 
-    /// Whether the library has only kernels for aligned buffers, or cannot be told of them all.
-    pub(super) fn needs_alignment(&self) -> bool {
-        self.operand_type.size() == 1 || !self.problem.epilogue.is_empty()
+    /// The bytes from the starts of `rhs` and of `lhs` to their first matrices.
+    fn offsets(&self) -> [usize; 2] {
+        [self.problem.rhs, self.problem.lhs].map(|at| at.offset * self.operand_type.size())
     }
 
-    /// Where the first matrices of `rhs`, `lhs` and the result start.
-    fn starts(&self, operands: &[Address], result: Address) -> [Address; 3] {
-        let (MatMul { lhs, rhs, .. }, size) = (&self.problem, self.operand_type.size());
-        [operands[1] + rhs.offset * size, operands[0] + lhs.offset * size, result]
-    }
-
-    fn algorithm(&self, starts: [Address; 3]) -> Result<&Suggestion> {
+    /// The alignment of every matrix, when the buffers are aligned.
+    fn alignment(&self) -> u32 {
         let MatMul { batch, m, n, lhs, rhs, dtype, .. } = self.problem;
         let steps = ((lhs.batch | rhs.batch) * self.operand_type.size()) | (m * n * dtype.size());
-        let steps = if batch > 1 { steps } else { 0 };
-        let log = starts.iter().fold(VECTOR_BYTES | steps, |bits, a| bits | a).trailing_zeros();
-        let algorithm = self.algorithms[log as usize].get_or_init(|| self.suggest(1 << log));
-        algorithm.as_ref().map_err(Error::clone)
+        let [a, b] = self.offsets();
+        1 << (VECTOR_BYTES | a | b | if batch > 1 { steps } else { 0 }).trailing_zeros()
     }
 
-    fn suggest(&self, alignment: u32) -> Result<Suggestion> {
+    /// Up to `wanted` of the library's algorithms, of which it expects the first to be fastest.
+    pub(super) fn algorithms(self: &Arc<Self>, wanted: usize) -> Result<Vec<Chosen>> {
         let BlasLt { api, handle } = &*self.library;
         let [a, b, d] = self.layouts.each_ref().map(|layout| layout.raw);
         let narrow = self.problem.dtype.is_narrow_float();
         let splits = if narrow { REDUCTION_SCHEME_COMPUTE_TYPE } else { REDUCTION_SCHEME_MASK };
-        let mut found = Suggestion::default();
+        let mut found = vec![Suggestion::default(); wanted];
         // SAFETY: the entry points belong together, each attribute has its documented type, and
-        // there is room for the one suggestion asked for.
+        // there is room for the suggestions asked for.
         let count = unsafe {
             let wishes = Owned::new(api.destroy_preference, |p| api.create_preference(p))?;
             let set = Api::set_preference;
             api.set(set, &wishes, MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_LIMIT)?;
             api.set(set, &wishes, MATMUL_PREF_REDUCTION_SCHEME_MASK, splits)?;
             for matrix in MATMUL_PREF_MIN_ALIGNMENT_A_BYTES..=MATMUL_PREF_MIN_ALIGNMENT_D_BYTES {
-                api.set(set, &wishes, matrix, alignment)?;
+                api.set(set, &wishes, matrix, self.alignment())?;
             }
-            let description = lock(&self.description);
-            let product = description.raw;
-            output(|n| api.suggest(handle.raw, product, a, b, d, d, wishes.raw, 1, &mut found, n))?
+            let (product, wanted) = (lock(&self.description), int(wanted)?);
+            let (product, found) = (product.raw, found.as_mut_ptr());
+            output(|n| api.suggest(handle.raw, product, a, b, d, d, wishes.raw, wanted, found, n))?
         };
-        if count == 0 || found.status != 0 {
+        found.truncate(count as usize);
+        found.retain(|suggestion| suggestion.status == 0);
+        if found.is_empty() {
             return Err(Error::unsupported(format!("cuBLASLt cannot compute {:?}", self.problem)));
         }
-        Ok(found)
+        Ok(found
+            .into_iter()
+            .map(|suggestion| Chosen { product: self.clone(), suggestion })
+            .collect())
+    }
+}
+
+/// A product with its algorithm.
+pub(super) struct Chosen {
+    product: Arc<Product>,
+    suggestion: Suggestion,
+}
+
+impl Algorithm for Chosen {
+    fn name(&self) -> String {
+        format!("cuBLASLt {:x?}", self.suggestion.algorithm)
     }
 
-    /// # Safety
-    /// The call's buffers have the types that were planned for.
-    pub(super) unsafe fn queue(&self, call: &mut Call) -> Result<()> {
-        let BlasLt { api, handle } = &*self.library;
-        let starts @ [a, b, d] = self.starts(call.operands, call.results[0]);
-        let Suggestion { algorithm, workspace_bytes: bytes, .. } = self.algorithm(starts)?;
-        let workspace = if *bytes == 0 { 0 } else { call.scratch(*bytes)? };
-        let [la, lb, ld] = self.layouts.each_ref().map(|layout| layout.raw);
-        let [alpha, beta] = self.factors.each_ref().map(|factor| from_ref(factor).cast());
-        let [addend, bias] = self.problem.epilogue.operands(call.operands);
-        let description = lock(&self.description);
+    fn workspace_bytes(&self) -> usize {
+        self.suggestion.workspace_bytes
+    }
+
+    unsafe fn queue_with(&self, call: &Call, workspace: Address) -> Result<()> {
+        let Product { library, problem, description, factors, layouts, .. } = &*self.product;
+        let BlasLt { api, handle } = &**library;
+        let Suggestion { algorithm, workspace_bytes: bytes, .. } = &self.suggestion;
+        let offsets = self.product.offsets();
+        let [a, b, d] =
+            [call.operands[1] + offsets[0], call.operands[0] + offsets[1], call.results[0]];
+        let [la, lb, ld] = layouts.each_ref().map(|layout| layout.raw);
+        let [alpha, beta] = factors.each_ref().map(|factor| from_ref(factor).cast());
+        let [addend, bias] = problem.epilogue.operands(call.operands);
+        let description = lock(description);
         let (product, c, stream) = (description.raw, *addend.unwrap_or(&d), call.stream.raw);
         // SAFETY: the caller's promise. With a zero `beta`, `c` is not read.
         unsafe {

@@ -25,6 +25,7 @@ use self::helpers::Helpers;
 use crate::driver::{Gpu, Scratch, Stream};
 use crate::loader::Package;
 use crate::lock;
+use crate::tuner::{Candidate, Problem};
 
 /// Every library that a routine may need.
 pub(crate) const PACKAGES: [&Package; 5] =
@@ -32,6 +33,9 @@ pub(crate) const PACKAGES: [&Package; 5] =
 
 /// No kernel of the libraries gains from addresses that are more aligned than this.
 const VECTOR_BYTES: usize = 16;
+
+/// How many of a library's suggestions the tuner tries.
+const TUNED_SUGGESTIONS: usize = 8;
 
 const OP_N: u32 = 0;
 const OP_T: u32 = 1;
@@ -86,6 +90,15 @@ impl Call<'_> {
         self.scratch.take(self.pool, bytes)
     }
 
+    /// # Safety
+    /// The buffers have the problem's types.
+    unsafe fn run(&mut self, problem: &LibraryCall, algorithm: &dyn Algorithm) -> Result<()> {
+        let bytes = algorithm.workspace_bytes();
+        let workspace = if bytes == 0 { 0 } else { self.scratch(bytes)? };
+        // SAFETY: the caller's promise.
+        unsafe { self.aligned(problem, |call| algorithm.queue_with(call, workspace)) }
+    }
+
     /// Does `work` on buffers that are aligned to [`VECTOR_BYTES`], using copies of any that are not.
     ///
     /// # Safety
@@ -113,6 +126,18 @@ impl Call<'_> {
         work(&mut Call { stream, operands, results, pool: self.pool, scratch: self.scratch })?;
         copy(self.results, results, &problem.results)
     }
+}
+
+/// A product or a convolution, with one way of computing it.
+trait Algorithm {
+    /// It differs from that of any other way.
+    fn name(&self) -> String;
+
+    fn workspace_bytes(&self) -> usize;
+
+    /// # Safety
+    /// The call's buffers have the problem's types and are aligned, and so is the workspace.
+    unsafe fn queue_with(&self, call: &Call, workspace: Address) -> Result<()>;
 }
 
 type Lazy<T> = OnceLock<Result<Arc<T>>>;
@@ -201,17 +226,49 @@ impl Libraries {
         Ok(new)
     }
 
+    /// The first of the algorithms that `suggest` gives or, with tuning, the best of several. It is
+    /// told how many are wanted, and gives at least one.
+    fn choose<A: Algorithm>(
+        &self,
+        problem: &LibraryCall,
+        suggest: impl FnOnce(usize) -> Result<Vec<A>>,
+    ) -> Result<A> {
+        let gpu = &*self.gpu;
+        if !gpu.toolchain.options().autotune {
+            return Ok(suggest(1)?.swap_remove(0));
+        }
+        let mut algorithms = suggest(TUNED_SUGGESTIONS)?;
+        let candidates = algorithms.iter().map(|algorithm| Candidate {
+            name: algorithm.name(),
+            workspace_bytes: algorithm.workspace_bytes(),
+            run: Box::new(move |operands: &[Address], results: &[Address], workspace| {
+                gpu.queue(|stream, scratch| {
+                    let call = Call { stream, operands, results, pool: &gpu.pool, scratch };
+                    // SAFETY: the tuner gives such buffers.
+                    unsafe { algorithm.queue_with(&call, workspace) }
+                })
+            }),
+        });
+        let LibraryCall { routine, operands, results } = problem;
+        let problem = Problem { name: format!("{routine:?}"), operands, results };
+        let best = gpu.tune(&problem, &Vec::from_iter(candidates))?;
+        Ok(algorithms.swap_remove(best))
+    }
+
     fn plan(&self, problem: &LibraryCall) -> Result<Plan> {
         self.gpu.context.enter()?;
         let first = &problem.operands[0];
         Ok(match &problem.routine {
             Routine::MatMul(product) => {
                 let library = self.get(&self.blas_lt, matmul::BlasLt::open)?.clone();
-                Plan::Product(Box::new(matmul::Product::plan(library, product, first.dtype)?))
+                let product = Arc::new(matmul::Product::describe(library, product, first.dtype)?);
+                Plan::Product(Box::new(self.choose(problem, |wanted| product.algorithms(wanted))?))
             }
             Routine::Convolution(convolution) => {
                 let library = self.get(&self.dnn, cudnn::Dnn::open)?;
-                Plan::Convolution(convolution::plan(library, convolution, first.dtype)?)
+                Plan::Convolution(self.choose(problem, |wanted| {
+                    convolution::engines(library, convolution, first.dtype, wanted)
+                })?)
             }
             Routine::Fft(fft) => {
                 let api = self.get(&self.fft, fft::Api::open)?.clone();
@@ -228,7 +285,7 @@ impl Libraries {
 }
 
 enum Plan {
-    Product(Box<matmul::Product>),
+    Product(Box<matmul::Chosen>),
     Convolution(cudnn::Engine),
     Transform(fft::Transform),
     Linalg(linalg::Method),
@@ -256,12 +313,17 @@ impl Prepared {
         self.plan.get_or_init(|| self.libraries.plan(&self.problem)).as_ref().map_err(Error::clone)
     }
 
+    /// Chooses the algorithm on this thread, and not in the background.
+    pub(crate) fn plan_now(&self) -> Result<()> {
+        self.plan().map(drop)
+    }
+
     /// About how much scratch memory a graph would hold for this call, if it can be part of one.
     pub(crate) fn recorded_scratch(&self) -> Option<usize> {
         match self.plan().ok()? {
             // Its workspace is limited.
             Plan::Product(_) => Some(0),
-            Plan::Convolution(engine) => Some(engine.workspace_bytes),
+            Plan::Convolution(engine) => Some(engine.workspace_bytes()),
             Plan::Transform(transform) => Some(transform.scratch_bytes()),
             Plan::Linalg(method) => method.can_record().then_some(0),
         }
@@ -278,11 +340,8 @@ impl Prepared {
             // SAFETY: the caller's promise.
             unsafe {
                 match plan {
-                    Plan::Product(product) if product.needs_alignment() => {
-                        call.aligned(problem, |call| product.queue(call))
-                    }
-                    Plan::Product(product) => product.queue(call),
-                    Plan::Convolution(engine) => call.aligned(problem, |call| engine.queue(call)),
+                    Plan::Product(product) => call.run(problem, &**product),
+                    Plan::Convolution(engine) => call.run(problem, engine),
                     Plan::Transform(fft) => call.aligned(problem, |call| fft.queue(call)),
                     Plan::Linalg(method) => method.queue(&self.libraries, problem, call),
                 }

@@ -3,6 +3,7 @@
 mod control;
 mod fusion;
 mod memory;
+mod products;
 
 use fusee_graph::{
     Binary, Builder, DType, Direction, Op, Program, Region, Scalar, Type, Value, Values,

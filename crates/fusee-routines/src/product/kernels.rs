@@ -175,24 +175,38 @@ unsafe fn tile<V: Vector, S: Load<V>, const ROWS: usize, const VECTORS: usize, c
         }
         let zero = V::splat(Zero::zero());
         let mut sums = [[zero; VECTORS]; ROWS];
-        for step in 0..job.rhs.depth {
-            let mut right = [zero; VECTORS];
-            for vector in 0..VECTORS {
-                let from = rhs.add(vector * V::LANES);
-                if (vector * V::LANES * size_of::<S>()).is_multiple_of(CACHE_LINE) {
-                    prefetch(from.wrapping_add(job.rhs.ahead));
-                }
-                let masked = LAST && vector == VECTORS - 1;
-                right[vector] =
-                    if masked { S::load_first(from, last_lanes, mask) } else { S::load(from) };
-            }
-            for row in 0..ROWS {
-                let left = V::splat(*job.lhs[row].add(step));
+        // It is a macro because a closure would not have the caller's instruction set.
+        macro_rules! add_terms {
+            ($step:expr) => {
+                let mut right = [zero; VECTORS];
                 for vector in 0..VECTORS {
-                    sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+                    let from = rhs.add(vector * V::LANES);
+                    if (vector * V::LANES * size_of::<S>()).is_multiple_of(CACHE_LINE) {
+                        prefetch(from.wrapping_add(job.rhs.ahead));
+                    }
+                    let masked = LAST && vector == VECTORS - 1;
+                    right[vector] =
+                        if masked { S::load_first(from, last_lanes, mask) } else { S::load(from) };
                 }
-            }
-            rhs = rhs.wrapping_add(job.rhs.row_stride);
+                for row in 0..ROWS {
+                    let left = V::splat(*job.lhs[row].add($step));
+                    for vector in 0..VECTORS {
+                        sums[row][vector] = left.mul_add(right[vector], sums[row][vector]);
+                    }
+                }
+                rhs = rhs.wrapping_add(job.rhs.row_stride);
+            };
+        }
+        // Unrolling leaves more of the core's issue slots to the thread that may share it.
+        let unrolled = if LAST { 0 } else { job.rhs.depth / 4 };
+        for step in 0..unrolled {
+            add_terms!(4 * step);
+            add_terms!(4 * step + 1);
+            add_terms!(4 * step + 2);
+            add_terms!(4 * step + 3);
+        }
+        for step in 4 * unrolled..job.rhs.depth {
+            add_terms!(step);
         }
         let one = V::Element::one();
         let sign = V::splat(if job.update == Update::Subtract { -one } else { one });

@@ -14,7 +14,7 @@ use fusee_graph::{DType, Linalg, Type};
 use fusee_plan::LibraryCall;
 use fusee_runtime::{Address, Error, Result};
 
-pub(super) use self::api::{Blas, Solver, TYPES};
+pub(super) use self::api::{BLAS, Blas, SOLVER, Solver, TYPES};
 use self::api::{BlasApi, SolverApi};
 use super::helpers::Helper;
 use super::{Call, Libraries, int};
