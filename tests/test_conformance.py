@@ -56,7 +56,7 @@ def is_known(failure, device):
 @pytest.mark.parametrize("device", KNOWN_FAILURES)
 @pytest.mark.parametrize(
     ("files", "cases"),
-    [("interpret/**/*.mlir", 471), ("testdata/*.mlir", 1723), ("testdata/quantized/*.mlir", 141)],
+    [("interpret/**/*.mlir", 509), ("testdata/*.mlir", 1723), ("testdata/quantized/*.mlir", 141)],
 )
 def test_stablehlo(fusee, suites, capsys, monkeypatch, device, files, cases):
     # The order of a sum, and so which checks it meets, depends on the vector width.

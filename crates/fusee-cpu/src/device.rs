@@ -4,9 +4,12 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use fusee_plan::{Plan, Target};
-use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, HostMemory, Pool, Result};
+use fusee_runtime::{
+    Address, Code, Device, DeviceInfo, Dump, HostMemory, Link, Pool, Result, Team,
+};
 
 use crate::code::CpuCode;
+use crate::mpi::MpiLink;
 use crate::pages::CodePages;
 use crate::processor::Processor;
 
@@ -62,6 +65,11 @@ impl Device for Cpu {
 
     fn pool(&self) -> &Pool {
         &self.memory
+    }
+
+    fn link(&self, team: &Team, rank: usize) -> Result<Option<Box<dyn Link>>> {
+        let link = team.cluster.is_some().then(|| MpiLink::new(team, rank)).transpose()?;
+        Ok(link.map(|link| Box::new(link) as _))
     }
 
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use fusee_plan::{Plan, Target};
-use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Link, Team, Pool, Result};
+use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Link, Pool, Result, Team};
 use fusee_toolchain::Toolchain;
 
 use crate::driver::{Driver, Event, Gpu, Route};

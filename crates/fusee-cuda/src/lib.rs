@@ -17,10 +17,10 @@ mod precompiled;
 mod program;
 mod record;
 mod small;
-mod tuner;
 pub mod survey;
 #[cfg(test)]
 mod tests;
+mod tuner;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -5,8 +5,11 @@ use fusee_graph::{Error, Literal, Location, Program, Result, Scalar, ensure};
 /// A program that holds checks.
 #[derive(Clone, Debug)]
 pub struct Test {
-    /// Gives, for each check in order, the actual value and then the expected one.
+    /// Gives, for each check in order, the actual value and then the expected one. If it is for
+    /// several devices, each gives them all.
     pub program: Program,
+    /// What is in the infeed when it starts. Only a program for one device has any.
+    pub infeed: Vec<Literal>,
     pub(crate) checks: Vec<Check>,
 }
 

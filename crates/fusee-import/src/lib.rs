@@ -44,8 +44,8 @@ pub fn read_file(file: &str, input: &[u8]) -> Result<Program> {
 }
 
 /// Reads each case of a file of tests. Their constants are put behind barriers, so that running
-/// them runs kernels. A case is `None` if it has no checks, or needs the operations of StableHLO's
-/// own interpreter.
+/// them runs kernels. A case is `None` if it has no checks, or needs the probes of StableHLO's own
+/// interpreter. One that starts processes is always run.
 pub fn read_tests(file: &str, input: &[u8]) -> Vec<Result<Option<Test>>> {
     if input.starts_with(bytecode::MAGIC) {
         return vec![bytecode::parse(input).and_then(|module| translate::test(&module))];

@@ -1,11 +1,12 @@
 //! Clients: one for the CPU and one for the GPUs.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use fusee::Options;
-use fusee::internal::{Error, Result, STABLEHLO_VERSION};
+use fusee::internal::{self, Cluster, Error, Result, STABLEHLO_VERSION};
 
 use crate::abi::{Handle, NamedValue, Out, Span, Text, entries};
+use crate::cluster::{self, Callbacks};
 use crate::device::Device;
 use crate::host::Hooks;
 use crate::memory::Memory;
@@ -15,13 +16,21 @@ use crate::memory::Memory;
 pub struct Client {
     pub platform: &'static str,
     version: String,
-    pub inner: fusee::Client,
+    /// The number of this process in its job.
+    process: usize,
+    /// Those of the whole job, by id.
     pub devices: Vec<&'static Device>,
+    pub own_devices: Vec<&'static Device>,
     memories: Vec<&'static Memory>,
     pub hooks: Hooks,
 }
 
 static CLIENTS: Mutex<Vec<&'static Client>> = Mutex::new(Vec::new());
+
+/// The clients so far.
+pub fn all() -> Vec<&'static Client> {
+    CLIENTS.lock().unwrap_or_else(PoisonError::into_inner).clone()
+}
 
 impl Client {
     fn open(
@@ -29,6 +38,7 @@ impl Client {
         platform: &str,
         options: &Options,
         hooks: Hooks,
+        cluster: Option<&Arc<Cluster>>,
     ) -> Result<&'static Client> {
         if let Some(client) = clients.iter().find(|client| client.platform == platform) {
             return Ok(client);
@@ -37,17 +47,34 @@ impl Client {
             "cpu" => ("cpu", fusee::Client::cpu(options)?, None),
             "cuda" => {
                 let inner = fusee::Client::cuda(options)?;
-                ("cuda", inner, Some(Self::open(clients, "cpu", options, hooks)?.devices[0]))
+                (
+                    "cuda",
+                    inner,
+                    Some(Self::open(clients, "cpu", options, hooks, cluster)?.own_devices[0]),
+                )
             }
             _ => return Err(Error::invalid(format!("`{platform}` is neither `cpu` nor `cuda`"))),
         };
-        let devices = inner.devices().iter().map(|device| Device::new(device.clone(), host));
+        let process = cluster.map_or(0, |cluster| cluster.process);
+        let all = match cluster {
+            Some(cluster) => internal::all_devices(&inner, cluster, platform)?,
+            None => inner.devices().to_vec(),
+        };
+        let devices = (0..).zip(all).map(|(id, device)| Device::new(id, process, device, host));
         let devices: Vec<_> = devices.collect();
-        let memories = devices.iter().flat_map(|device| device.memories()).copied().collect();
+        let own_devices = Vec::from_iter(devices.iter().copied().filter(|device| device.is_own()));
+        let memories = own_devices.iter().flat_map(|device| device.memories()).copied().collect();
         // JAX looks for "cuda" in the version, and keys its compilation cache by all of it.
         let version = format!("fusee {} {platform}", env!("CARGO_PKG_VERSION"));
-        let client =
-            Box::leak(Box::new(Self { platform, version, inner, devices, memories, hooks }));
+        let client = Box::leak(Box::new(Self {
+            platform,
+            version,
+            process,
+            own_devices,
+            devices,
+            memories,
+            hooks,
+        }));
         clients.push(client);
         Ok(client)
     }
@@ -66,14 +93,16 @@ entries!(
         attributes.write(Span::of(&*ATTRIBUTES));
     }
 
-    fn create(given: Span<NamedValue>, _key_value_store: [usize; 4], client: Out<&'static Client>) {
+    fn create(given: Span<NamedValue>, store: Callbacks, client: Out<&'static Client>) {
         let (mut platform, mut hooks) = (String::from("cpu"), Hooks::default());
-        let mut options = Options::from_env()?;
+        let (mut options, mut process, mut processes) = (Options::from_env()?, 0, 1);
         // Options that are meant for XLA do no harm.
         for option in given.iter() {
             match &*option.name {
                 b"platform" => platform = option.as_text()?,
                 b"cpu_devices" => options.cpu_devices = Some(option.as_integer()?.max(0) as usize),
+                b"node_id" => process = option.as_integer()?,
+                b"num_nodes" => processes = option.as_integer()?,
                 b"library_dirs" => {
                     let dirs = option.as_text()?;
                     let dirs = std::env::split_paths(&dirs).filter(|dir| dir.is_absolute());
@@ -84,7 +113,15 @@ entries!(
         }
         options.gpu_memory_fraction = memory_fraction()?;
         let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
-        client.write(Client::open(&mut clients, &platform, &options, hooks)?);
+        let cluster = cluster::enter(*store, process, processes)?;
+        // A job on GPUs has a client for the CPU too, and needs no MPI.
+        let needs_mpi = clients.is_empty() && platform == "cpu";
+        client.write(Client::open(&mut clients, &platform, &options, hooks, cluster.as_ref())?);
+        cluster.filter(|_| needs_mpi).inspect(|cluster| internal::mpi::join(cluster));
+    }
+
+    fn process_index(client: &'static Client, index: Out<i32>) {
+        index.write(client.process as i32);
     }
 
     fn platform_name(client: &'static Client, name: Out<Text>) {
@@ -97,6 +134,15 @@ entries!(
 
     fn devices(client: &'static Client, devices: Out<Span<&'static Device>>) {
         devices.write(Span::of(&client.devices));
+    }
+
+    fn own_devices(client: &'static Client, devices: Out<Span<&'static Device>>) {
+        devices.write(Span::of(&client.own_devices));
+    }
+
+    fn own_device(client: &'static Client, ordinal: i32, device: Out<Handle<Device>>) {
+        let absent = || Error::invalid(format!("this process has no device {ordinal}"));
+        device.write(Handle::to(client.own_devices.get(*ordinal as usize).ok_or_else(absent)?));
     }
 
     fn device_by_id(client: &'static Client, id: i32, device: Out<Handle<Device>>) {

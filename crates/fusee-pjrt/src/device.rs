@@ -20,7 +20,12 @@ pub struct Device {
 
 impl Device {
     /// A device as the process `here` sees it. Its host memories are those of `host`, or else its own.
-    pub fn new(id: i32, here: usize, inner: fusee::Device, host: Option<&'static Device>) -> &'static Self {
+    pub fn new(
+        id: i32,
+        here: usize,
+        inner: fusee::Device,
+        host: Option<&'static Device>,
+    ) -> &'static Self {
         let info = queue(&inner).device().info();
         let process = queue(&inner).device().remote().map_or(here, |remote| remote.process);
         let (short, long) =

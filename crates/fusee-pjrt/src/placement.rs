@@ -14,8 +14,9 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Reads `options`, for a client that has `available` devices.
-    pub fn read(options: &[u8], available: usize) -> Result<Self> {
+    /// Reads `options`, for a client that has `available` devices. A program for one, which is
+    /// assigned none, gets the device `own`.
+    pub fn read(options: &[u8], available: usize, own: u64) -> Result<Self> {
         let (mut replicas, mut partitions, mut assigned) = (1, 1, Vec::new());
         let mut assign = |number, field: Field| {
             if number == 1 { field.numbers(&mut assigned) } else { Some(()) }
@@ -41,6 +42,7 @@ impl Placement {
         let listed =
             |position: usize| assigned[position % partitions * replicas + position / partitions];
         let device_ids = match assigned.len() {
+            0 if count == 1 => vec![own],
             0 => (0..count as u64).collect(),
             len if len == count => (0..count).map(listed).collect(),
             len => return refuse(format!("is assigned {len}")),
@@ -96,9 +98,9 @@ mod tests {
             Placement { replicas: 2, partitions: 3, device_ids: vec![300, 1, 2, 5, 4, 3] };
         let build = Message::default().number(4, 2).number(5, 3).message(9, placement.assignment());
         let options = Message::default().message(3, build).0;
-        assert_eq!(Placement::read(&options, 6).unwrap(), placement);
+        assert_eq!(Placement::read(&options, 6, 0).unwrap(), placement);
         assert_eq!(placement.logical_ids()[2..4], [[0, 2], [1, 0]]);
-        assert!(Placement::read(&options, 5).is_err());
-        assert!((1..options.len()).all(|len| Placement::read(&options[..len], 6).is_err()));
+        assert!(Placement::read(&options, 5, 0).is_err());
+        assert!((1..options.len()).all(|len| Placement::read(&options[..len], 6, 0).is_err()));
     }
 }

@@ -6,6 +6,7 @@
 mod custom;
 mod driver;
 mod linalg;
+mod nccl;
 mod products;
 mod sort;
 mod tensor;
@@ -14,12 +15,11 @@ mod transforms;
 use std::io::Write;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use fusee_graph::{Builder, Literal, Location, Op, Routine, Type};
 use fusee_plan::{LibraryCall, Plan, Step};
-use fusee_runtime::{Node, Work, Address, Allocation, Device, Result};
+use fusee_runtime::{Address, Allocation, Device, Node, Result, Work};
 use fusee_toolchain::{Cache, CudaOptions, Toolchain};
 
 use self::tensor::Tensor;
@@ -28,8 +28,11 @@ use crate::Cuda;
 /// Runs `check` on every case, and then fails if any did.
 fn for_each_case<T: std::fmt::Debug>(cases: impl IntoIterator<Item = T>, check: fn(&Cuda, &T)) {
     static DEVICES: OnceLock<Result<Vec<Cuda>>> = OnceLock::new();
-    let roots = Vec::from_iter(std::env::var_os("FUSEE_CUDA_DIR").map(PathBuf::from));
-    let cuda = match DEVICES.get_or_init(|| Cuda::all(&Toolchain::new(&roots, &CudaOptions::default(), &Cache::Off))) {
+    let dirs = std::env::var_os("FUSEE_CUDA_DIR");
+    let roots = Vec::from_iter(dirs.iter().flat_map(std::env::split_paths));
+    let cuda = match DEVICES
+        .get_or_init(|| Cuda::all(&Toolchain::new(&roots, &CudaOptions::default(), &Cache::Off)))
+    {
         Ok(devices) => &devices[0],
         Err(cause) => {
             assert_eq!(cause.message().lines().count(), 1);
@@ -116,7 +119,8 @@ fn run(cuda: &Cuda, routine: Routine, operands: &[&Tensor]) -> Vec<Tensor> {
             &[&inputs, &outputs].map(|list| Vec::from_iter(list.iter().map(Guarded::address)));
         // SAFETY: the buffers have the problem's types, and outlive the work.
         unsafe {
-            let work = Work::Routine { routine: 0, operands: operands.clone(), results: results.clone() };
+            let work =
+                Work::Routine { routine: 0, operands: operands.clone(), results: results.clone() };
             match recorded {
                 true => recorder.record(&[Node { work, after: vec![] }], 0).unwrap().replay(),
                 false => code.routine(0, operands, results),

@@ -1,8 +1,8 @@
 //! Translates collectives, sends and receives: which devices they name, and what they do.
 
 use fusee_graph::{
-    Axis, Binary, Builder, Channel, DType, Direction, Error, Exchange, Op, Result, Scalar, Type,
-    Value, Values, ensure,
+    Axis, Binary, Builder, Channel, DType, Direction, Error, Exchange, Graph, Op, Result, Scalar,
+    Type, Value, Values, ensure,
 };
 
 use super::formula::filled;
@@ -10,7 +10,7 @@ use super::mesh::Devices;
 use super::one;
 use super::stablehlo::{convert, convert_each};
 use super::step::{Step, bad_attribute};
-use crate::module::Attribute;
+use crate::module::{Attribute, Module, Operation};
 
 /// The operations that this file translates.
 pub(super) const NAMES: [&str; 12] = [
@@ -78,6 +78,9 @@ pub(super) fn translate<'m, 'a>(
             "reduce_scatter" => {
                 b.reduce_scatter(x, dim("scatter_dimension")?, &*combiner()?, &groups)
             }
+            "all_reduce" if groups.iter().any(|group| group.len() != groups[0].len()) => {
+                reduce_unevenly(b, x, &*combiner()?, &groups)
+            }
             "all_reduce" => b.all_reduce(x, &*combiner()?, result.dtype, &groups),
             "collective_broadcast" => {
                 let (stack, root) = (b.stack(x, &groups)?, root(b, step, position)?);
@@ -139,7 +142,7 @@ impl Numbering {
         let count = devices.count();
         let all: Vec<usize> = (0..count).collect();
         let (ids, spans) = match step.operation.name.base {
-            _ if channel(step) <= 0 => {
+            _ if channel(step.module, step.operation) <= 0 => {
                 let replicas_of = |partition| (partition..count).step_by(partitions).collect();
                 (replicas, (0..partitions).map(replicas_of).collect())
             }
@@ -193,9 +196,11 @@ fn listed<'m, 'a>(devices: &Devices<'m, 'a>, step: &Step<'m, 'a>, ids: usize) ->
         }
         if !step.operation.name.is("collective_broadcast") || step.flag("has_dynamic_root")? {
             ensure!(lists.concat().len() == ids, "{name} does not list each of {ids} ids once");
-            if lists.iter().any(|list| list.len() != lists[0].len()) {
-                return Err(Error::unsupported("groups of devices of unequal sizes"));
-            }
+            let is_even = lists.iter().all(|list| list.len() == lists[0].len());
+            ensure!(
+                is_even || step.operation.name.is("all_reduce"),
+                "its groups are of unequal sizes"
+            );
         }
     }
     Ok(lists)
@@ -234,6 +239,27 @@ fn or_zeros(b: &mut Builder, condition: Value, x: Value) -> Value {
     b.select(condition, x, zeros)
 }
 
+/// An all-reduce in groups of several sizes: the members give their `x` in turn.
+fn reduce_unevenly(b: &mut Builder, x: Value, combiner: &Graph, groups: &Groups) -> Result<Value> {
+    let mut own = vec![None; groups.concat().len()];
+    for (group, &device) in groups.iter().flat_map(|group| std::iter::repeat(group).zip(group)) {
+        ensure!(own[device].replace(group).is_none(), "device {device} is in two groups");
+    }
+    let table = |entry: &dyn Fn(usize, &[usize]) -> usize| -> Vec<usize> {
+        own.iter().flatten().enumerate().map(|(device, group)| entry(device, group)).collect()
+    };
+    let (shape, size) = (b.shape(x), b.by_rank(&table(&|_, group| group.len())));
+    let mut total = b.permute(x, table(&|_, group| group[0]))?;
+    for place in 1..groups.iter().map(Vec::len).max().unwrap_or(0) {
+        let next = b.permute(x, table(&|device, group| *group.get(place).unwrap_or(&device)))?;
+        let combined = b.combine(combiner, total, next)?;
+        let counts = b.compare_int(Direction::Gt, size, place as i128);
+        let counts = b.broadcast(counts, &shape, &[]);
+        total = b.select(counts, combined, total);
+    }
+    Ok(total)
+}
+
 /// This device's place in its group, an `i32` scalar.
 fn own_place(b: &mut Builder, groups: &Groups) -> Value {
     let mut places = vec![0; groups.concat().len()];
@@ -256,7 +282,7 @@ fn root(b: &mut Builder, step: &Step, position: usize) -> Result<Value> {
 
 /// A send or a receive between devices, each of `pairs` being a source and its target.
 pub(super) fn transfer(b: &mut Builder, step: &Step, pairs: Vec<[usize; 2]>) -> Result<Values> {
-    let channel = Channel { number: channel(step) as u64, pairs };
+    let channel = Channel { number: channel(step.module, step.operation) as u64, pairs };
     let mut results = Values::new();
     if step.operation.name.is("send") {
         for &x in step.args.split_last().map_or(&[][..], |(_, data)| data) {
@@ -273,7 +299,8 @@ pub(super) fn transfer(b: &mut Builder, step: &Step, pairs: Vec<[usize; 2]>) -> 
 }
 
 /// The number of the operation's channel; 0 if it has none.
-pub(super) fn channel(step: &Step) -> i64 {
-    let handle = step.attribute("channel_handle").and_then(|h| step.module.field(h, "handle"));
-    handle.or(step.attribute("channel_id")).and_then(Attribute::as_integer).unwrap_or(0)
+pub(super) fn channel(module: &Module, operation: &Operation) -> i64 {
+    let attribute = |name| module.attribute(operation, name);
+    let handle = attribute("channel_handle").and_then(|handle| module.field(handle, "handle"));
+    handle.or(attribute("channel_id")).and_then(Attribute::as_integer).unwrap_or(0)
 }

@@ -3,6 +3,7 @@
 use fusee_graph::{Donation, Error, Program, Result, ensure};
 
 use super::frame::Access;
+use super::parallel::RUN_PARALLEL;
 use super::{Translator, layout};
 use crate::check::Test;
 use crate::module::{Attribute, Module, Operation};
@@ -96,16 +97,20 @@ pub(crate) fn program(module: &Module) -> Result<Program> {
 
 /// Translates the entry function into a program that gives the values of its checks.
 pub(crate) fn test(module: &Module) -> Result<Option<Test>> {
-    if module.operations.iter().any(|operation| operation.name.base.starts_with("interpreter.")) {
+    let names = || module.operations.iter().map(|operation| operation.name.base);
+    let run = names().position(|name| name == RUN_PARALLEL).map(|at| &module.operations[at]);
+    if run.is_none() && names().any(|name| name.starts_with("interpreter.")) {
         return Ok(None);
     }
     let (mut translator, entry, name) = open(module)?;
     if translator.devices.count() > 1 {
         return Err(Error::unsupported("tests for several devices"));
     }
+    let infeed = run.map(|run| translator.enlist(run)).transpose()?.unwrap_or_default();
     translator.checks = Some(Vec::new());
     let (frame, _) = translator.frame(translator.definition(entry)?.1, Access::Open, &[])?;
     let (checks, pairs): (Vec<_>, Vec<_>) = translator.checks.into_iter().flatten().unzip();
-    let program = Program::new(name, frame.builder.finish(pairs.as_flattened()));
-    Ok((!checks.is_empty()).then_some(Test { program, checks }))
+    let mut program = Program::new(name, frame.builder.finish(pairs.as_flattened()));
+    program.devices = translator.devices.count();
+    Ok((run.is_some() || !checks.is_empty()).then_some(Test { program, infeed, checks }))
 }

@@ -10,7 +10,7 @@ use super::step::{bad_attribute, naturals};
 use crate::module::{Attribute, Dialect, Module, Operation};
 
 /// The most devices that a program may be written for.
-const MAX_DEVICES: usize = 1 << 12;
+pub(super) const MAX_DEVICES: usize = 1 << 12;
 
 /// The devices of a module. Partition `p` of replica `r` has the position `r * partitions + p`.
 pub(super) struct Devices<'m, 'a> {

@@ -23,6 +23,7 @@ mod loops;
 mod lstm;
 mod mesh;
 mod normalisation;
+mod parallel;
 mod placement;
 mod quantized;
 mod random;
@@ -79,6 +80,8 @@ struct Translator<'m, 'a> {
     quantized: bool,
     /// For a test, its checks so far, each with its actual and expected value.
     checks: Option<Vec<(Check, [Value; 2])>>,
+    /// For a test of several processes, what they are.
+    processes: Option<parallel::Processes<'m>>,
     /// How many `rng` operations have been met.
     generators: u64,
     /// Whether the error on its way out already names its operation.
@@ -111,6 +114,7 @@ impl<'m, 'a> Translator<'m, 'a> {
             deepest: 0,
             quantized: module.types.iter().any(|ty| matches!(ty, module::Type::Quantized(_))),
             checks: None,
+            processes: None,
             generators: 0,
             blamed: false,
         })

@@ -64,6 +64,19 @@ pub fn kind_of(code: u32) -> Option<ErrorKind> {
     CODES.iter().find(|entry| entry.1 == code).map(|entry| entry.0)
 }
 
+impl Status {
+    /// Undoes [`status`].
+    ///
+    /// # Safety
+    /// It came from there, and nothing uses it again.
+    pub unsafe fn into_outcome(self) -> Result<()> {
+        let outcome = self.get().map_or(Ok(()), |failure| Err(failure.error.clone()));
+        // SAFETY: by this function's contract.
+        unsafe { self.destroy() };
+        outcome
+    }
+}
+
 pub fn status(outcome: Result<()>) -> Status {
     match outcome {
         Ok(()) => Status::NULL,

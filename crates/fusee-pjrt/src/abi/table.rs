@@ -7,7 +7,8 @@ use fusee::internal::Error;
 use super::error::{self, Status};
 use super::{Header, entries};
 use crate::{
-    buffer, client, compile, device, event, executable, execute, layout, memory, profiler, transfer,
+    buffer, client, cluster, compile, device, event, executable, execute, layout, memory, profiler,
+    transfer,
 };
 
 pub type Entry = unsafe extern "C" fn(*mut c_void) -> Status;
@@ -139,14 +140,14 @@ const ENTRIES: [Entry; 138] = slots![
     Event_Await => event::wait,
     Event_OnReady => event::on_ready,
     Client_Create => client::create,
-    Client_Destroy => nothing_to_do,
+    Client_Destroy => cluster::destroy_client,
     Client_PlatformName => client::platform_name,
-    Client_ProcessIndex => device::process_index,
+    Client_ProcessIndex => client::process_index,
     Client_PlatformVersion => client::platform_version,
     Client_Devices => client::devices,
-    Client_AddressableDevices => client::devices,
+    Client_AddressableDevices => client::own_devices,
     Client_LookupDevice => client::device_by_id,
-    Client_LookupAddressableDevice => client::device_by_id,
+    Client_LookupAddressableDevice => client::own_device,
     Client_AddressableMemories => client::memories,
     Client_Compile => compile::compile,
     Client_DefaultDeviceAssignment => client::default_assignment,
@@ -159,7 +160,7 @@ const ENTRIES: [Entry; 138] = slots![
     DeviceDescription_ToString => device::long_name,
     Device_GetDescription => device::description,
     Device_IsAddressable => device::is_addressable,
-    Device_LocalHardwareId => device::id,
+    Device_LocalHardwareId => device::ordinal,
     Device_AddressableMemories => device::memories,
     Device_DefaultMemory => device::default_memory,
     Device_MemoryStats => device::memory_stats,
@@ -241,7 +242,7 @@ const ENTRIES: [Entry; 138] = slots![
     Client_DmaMap,
     Client_DmaUnmap,
     Client_CreateUninitializedBuffer => transfer::allocate,
-    Client_UpdateGlobalProcessInfo,
+    Client_UpdateGlobalProcessInfo => nothing_to_do,
     TopologyDescription_Deserialize,
     Client_CreateAliasBuffer,
     Client_FulfillAliasBuffer,

@@ -46,6 +46,14 @@ fn a_reduction_follows_the_order_of_its_group() {
 }
 
 #[test]
+fn a_reduction_may_have_groups_of_several_sizes() {
+    let groups = "replica_groups = dense<[[3, 0, 1], [2, -1, -1]]> : tensor<2x3xi64>";
+    let text = program("all_reduce", &format!("{groups}, use_global_device_ids"), 2);
+    let results = run(&partitioned(&text).unwrap(), [&[1, 2], &[3, 4], &[5, 6], &[7, 8]]);
+    assert_eq!(results, [[713, 824], [713, 824], [5, 6], [713, 824]]);
+}
+
+#[test]
 fn groups_may_be_axes_of_a_mesh() {
     let along = |mesh: &str, axes: &[&str]| {
         let axes: Vec<_> =
@@ -82,7 +90,7 @@ fn bad_groups_are_refused() {
         ("dense<[[0, 1], [2, 4]]> : tensor<2x2xi64>", "has an id of 4 or more"),
         ("dense<[[0, 1]]> : tensor<1x2xi64>", "does not list each of 4 ids once"),
         ("dense<[[0, 1], [1, 2]]> : tensor<2x2xi64>", "do not share out the devices evenly"),
-        ("dense<[[0, 1, 2], [3, -1, -1]]> : tensor<2x3xi64>", "of unequal sizes"),
+        ("dense<[[0, 1, 2], [2, -1, -1]]> : tensor<2x3xi64>", "device 2 is in two groups"),
     ] {
         let text =
             program("all_reduce", &format!("replica_groups = {groups}, use_global_device_ids"), 2);
