@@ -1,20 +1,32 @@
-//! `fusee compile`: shows a program at one stage of compilation.
+//! `fusee compile`: writes a program at one stage of compilation.
 
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, ValueEnum};
-use fusee::internal::{Error, Result};
-use fusee_plan::Target;
+use fusee::Saved;
+use fusee::internal::{self, Error, Result};
+use fusee_cuda::{Arch, offline};
+use fusee_plan::Plan;
+use iced_x86::{Decoder, DecoderOptions, FastFormatter, Mnemonic};
 
-/// Shows a program at one stage of compilation. It needs no GPU.
+use crate::input::{Input, Target};
+use crate::progress;
+
+/// Writes a program at one stage of compilation. It needs no GPU.
 #[derive(Args)]
+#[command(after_help = "Examples:
+  fusee compile model.mlir --emit asm
+  fusee compile model.mlir --target sm_80 --target sm_90 --emit executable -o model.fusee")]
 pub struct Options {
-    /// A StableHLO program
+    /// StableHLO as text or bytecode, HLO text, or a saved executable
     file: PathBuf,
-    /// What to compile for: cpu, or a GPU's architecture such as sm_90
-    #[arg(long, default_value = "cpu", value_parser = target)]
-    target: &'static Target,
-    /// Which stage to show
+    /// cpu, or a GPU's architecture such as sm_90. Repeat it for a fatbin or an executable
+    #[arg(long, default_value = "cpu")]
+    target: Vec<Target>,
+    /// Which stage to write
     #[arg(long, value_enum, default_value_t = Stage::Plan)]
     emit: Stage,
     /// Write to this file, not to standard output
@@ -22,31 +34,117 @@ pub struct Options {
     output: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, ValueEnum)]
 enum Stage {
     /// The program as it was read and verified
     Graph,
     /// Kernels, library calls and control flow, in order, over assigned buffers
     Plan,
+    /// Each kernel with its schedule, before instructions are chosen
+    Kernels,
+    /// Each kernel's instructions: x86-64 for this processor, or PTX
+    Asm,
+    /// One module of PTX
+    Ptx,
+    /// That module, assembled by ptxas
+    Cubin,
+    /// A cubin for each target, and the newest's PTX
+    Fatbin,
+    /// What `fusee run` and the Rust API load without assembling
+    Executable,
 }
 
-fn target(name: &str) -> Result<&'static Target, &'static str> {
-    match name.strip_prefix("sm_").map(str::parse::<u16>) {
-        None if name == "cpu" => Ok(&Target::CPU),
-        Some(Ok(_)) => Ok(&Target::GPU),
-        _ => Err("it must be cpu, or sm_ and a number"),
+impl Options {
+    /// Says why the options do not go together, if they do not.
+    pub fn conflict(&self) -> Option<&'static str> {
+        let needs_gpus = (Stage::Ptx..=Stage::Fatbin).contains(&self.emit);
+        if needs_gpus && self.target.contains(&Target::Cpu) {
+            Some("ptx, cubin and fatbin are for GPUs: name one, as in --target sm_90")
+        } else if self.emit != Stage::Graph && self.emit < Stage::Fatbin && self.target.len() > 1 {
+            Some("only a fatbin or an executable can have several targets")
+        } else if self.emit >= Stage::Cubin
+            && self.output.is_none()
+            && std::io::stdout().is_terminal()
+        {
+            Some("the output is not text: name a file with -o, or redirect it")
+        } else {
+            None
+        }
     }
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let input = crate::read(&options.file)?;
-    let program = fusee_import::read_file(&options.file.to_string_lossy(), &input)?;
-    program.graph.verify()?;
-    let text = match options.emit {
-        Stage::Graph => program.graph.to_string(),
-        Stage::Plan => fusee_plan::plan(&program, options.target)?.to_string(),
+    let (input, settings) = (Input::open(&options.file)?, fusee::Options::from_env()?);
+    input.graph().graph.verify()?;
+    // A plan for one card suits all later ones.
+    let oldest = options.target.iter().copied().min().unwrap_or(Target::Cpu);
+    let plan = || input.plan(oldest).inspect(|_| progress::stage("Generating code"));
+    let toolchain = || internal::toolchain(&settings);
+    let output: Vec<u8> = match (options.emit, oldest) {
+        (Stage::Graph, _) => input.graph().graph.to_string().into(),
+        (Stage::Plan, _) => plan()?.to_string().into(),
+        (Stage::Executable, _) => {
+            progress::stage("Compiling");
+            let targets = options.target.iter().map(|target| target.name().parse());
+            let targets = targets.collect::<fusee::Result<Vec<_>>>()?;
+            Saved::compile(&input.program, &targets, &settings)?.to_bytes()
+        }
+        (stage, Target::Cpu) => cpu_kernels(&plan()?, &settings, stage == Stage::Asm)?.into(),
+        (Stage::Kernels, Target::Gpu(arch)) => gpu_kernels(&plan()?, arch)?.into(),
+        (Stage::Asm | Stage::Ptx, Target::Gpu(arch)) => {
+            offline::ptx(&toolchain(), &plan()?, arch)?.into()
+        }
+        (Stage::Cubin, Target::Gpu(arch)) => offline::cubin(&toolchain(), &plan()?, arch)?.to_vec(),
+        (Stage::Fatbin, Target::Gpu(_)) => {
+            let archs: Vec<_> = options.target.iter().filter_map(|target| target.arch()).collect();
+            offline::fatbin(&toolchain(), &plan()?, &archs)?
+        }
     };
-    let Some(path) = &options.output else { return crate::print(&text) };
-    std::fs::write(path, text)
-        .map_err(|why| Error::invalid(format!("cannot write {}: {why}", path.display())))
+    crate::output(options.output.as_deref(), &output)
+}
+
+/// Each kernel as a function of lanes or, if it is to be `assembled`, as instructions.
+fn cpu_kernels(plan: &Plan, settings: &fusee::Options, assembled: bool) -> Result<String> {
+    let isa = fusee_cpu::instruction_set(settings.cpu_isa.as_deref())?;
+    let listing = |(number, kernel)| {
+        let function = fusee_native::lower(kernel, isa);
+        match assembled {
+            true => format!(
+                "kernel{number}:\n{}\n",
+                disassemble(&fusee_native::assemble(&function, isa))
+            ),
+            false => format!("kernel{number} = {function}\n"),
+        }
+    };
+    Ok(plan.kernels.iter().enumerate().map(listing).collect())
+}
+
+/// A function's instructions after their offsets. Its constants follow its one `ret`.
+fn disassemble(code: &[u8]) -> String {
+    let (mut text, mut formatter) = (String::new(), FastFormatter::new());
+    let style = formatter.options_mut();
+    style.set_space_after_operand_separator(true);
+    style.set_use_hex_prefix(true);
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        text += &format!("{:6X}  ", instruction.ip());
+        formatter.format(&instruction, &mut text);
+        text.push('\n');
+        if instruction.mnemonic() == Mnemonic::Ret {
+            break;
+        }
+    }
+    text
+}
+
+fn gpu_kernels(plan: &Plan, arch: Arch) -> Result<String> {
+    // Kernels are generated on several threads. Of two names, the shorter has the lower number.
+    let listings = Mutex::new(BTreeMap::new());
+    offline::show(plan, arch, &|file, text| {
+        if let Some(name) = file.strip_suffix(".lanes") {
+            let mut listings = listings.lock().unwrap_or_else(PoisonError::into_inner);
+            listings.insert((name.len(), name.to_owned()), format!("{name} = {text}\n"));
+        }
+    })?;
+    let listings = listings.into_inner().map_err(|_| Error::internal("a thread has failed"))?;
+    Ok(listings.into_values().collect())
 }

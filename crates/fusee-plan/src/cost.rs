@@ -30,13 +30,15 @@ pub(crate) fn node_work(graph: &Graph, node: &Node) -> u32 {
     }
 }
 
-/// The work of running a graph that holds no control flow.
-pub fn work(graph: &Graph) -> u64 {
+/// The work of all the elements of a node, its regions of control flow aside.
+pub(crate) fn work_of(graph: &Graph, node: &Node) -> u64 {
     let count = |value| graph.ty(value).count() as u64;
-    let of_node = |node: &Node| {
         let results = node.results().next().map_or(0, count);
         let each = match &node.op {
             Op::Reduce(..) | Op::Scan { .. } => return count(node.args[0]),
+            Op::Sweep(sweep) => {
+                return (sweep.points() as u64).saturating_mul(sweep.depth() as u64 + work(&sweep.body));
+            }
             Op::DynamicUpdateSlice => return count(node.args[1]),
             Op::Scatter(_) => return 4 * count(node.args[node.args.len() - 1]),
             Op::ReduceWindow(windows, _) => {
@@ -52,11 +54,15 @@ pub fn work(graph: &Graph) -> u64 {
             _ => node_work(graph, node).into(),
         };
         results.saturating_mul(each)
-    };
+}
+
+/// The work of running a graph that holds no control flow.
+pub fn work(graph: &Graph) -> u64 {
+    let count = |value| graph.ty(value).count() as u64;
     let is_update = |value| matches!(graph.node(value).op, Op::DynamicUpdateSlice | Op::Scatter(_));
     let stores =
         graph.results().iter().filter(|&&value| !is_update(value)).map(|&value| count(value));
-    graph.nodes().iter().map(of_node).chain(stores).fold(0, u64::saturating_add)
+    graph.nodes().iter().map(|node| work_of(graph, node)).chain(stores).fold(0, u64::saturating_add)
 }
 
 /// The work of one call of a plan that has no resident kernel yet; `None` if that is not known.
@@ -85,7 +91,8 @@ fn steps_work(plan: &Plan, kernels: &[u64], steps: &[Step]) -> Option<u64> {
     })
 }
 
-fn library_work(call: &LibraryCall) -> u64 {
+/// The work of one call of a library. A multiply-add is one operation.
+pub fn library_work(call: &LibraryCall) -> u64 {
     let first = &call.operands[0];
     let (elements, each) = match &call.routine {
         Routine::MatMul(product) => (call.results[0].count(), product.k),

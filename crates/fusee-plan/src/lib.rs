@@ -31,14 +31,15 @@ mod target;
 
 use fusee_graph::{Program, Result};
 
-pub use cost::{element_work, work};
+pub use cost::{element_work, library_work, work};
 pub use fuse::Columns;
+pub use fuse::reasons::{Account, Stop, accounts};
 pub use passes::optimise;
 pub use plan::{
     Argument, Base, Fused, Inline, Kernel, LibraryCall, Output, POLL, Place, Plan, Resident, Step,
 };
 pub use products::accumulator;
-pub use target::{Attending, Epilogues, Splitting, Sweeping, Target};
+pub use target::{Attending, Epilogues, Splitting, Tallying, Target};
 
 /// The plan by which `target` runs `program`.
 pub fn plan(program: &Program, target: &Target) -> Result<Plan> {

@@ -5,13 +5,16 @@
 //! only those that another group reads are stored. Last, [`order`] puts the groups in sequence.
 
 mod anchors;
+mod columns;
 mod merge;
 mod order;
+pub(crate) mod reasons;
 mod units;
 mod updates;
 
 use fusee_graph::{Builder, Graph, Location, Op, Region, Value, Values};
 
+pub use self::columns::Columns;
 use self::units::{Domain, Unit};
 pub(crate) use self::updates::updated_operand;
 use crate::Target;
@@ -76,8 +79,10 @@ fn is_generated(op: &Op) -> bool {
         Op::Parameter(..)
             | Op::Constant(_)
             | Op::Routine(_)
+            | Op::Sweep(_)
             | Op::While(_)
             | Op::Case(_)
+            | Op::Spread(_)
             | Op::Barrier
             | Op::CustomCall(_)
             | Op::Exchange(_)
@@ -103,7 +108,7 @@ pub(crate) fn fuse(
 ) -> Vec<Task> {
     let anchors = anchors::choose(graph);
     let (units, unit_of) = units::collect(graph, &anchors);
-    let groups = merge::merge(graph, &units, target.launch_bound, in_loop);
+    let groups = merge::merge(graph, &units, target, in_loop);
     let mut group_of = vec![0; units.len()];
     for (index, group) in groups.iter().enumerate() {
         group.members.iter().for_each(|&member| group_of[member] = index);

@@ -1,0 +1,199 @@
+//! Says why each kernel stores what it does, and does not take in the work that reads it.
+//!
+//! Fusion keeps no record of what it turned down. This groups the graph once more and reads the
+//! reasons off the outcome, so an ordinary compilation pays nothing for them.
+
+use fusee_graph::{Graph, Location, Op, Region, Result, Type, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::merge::{Merged, common_domain, merge};
+use super::units::{Domain, Unit, collect};
+use super::{Task, anchors, fuse, storage, table_count};
+use crate::Target;
+
+/// The most groups that are searched for one that must run between two others.
+const MAX_SEARCHED: usize = 1 << 12;
+
+/// What is known of a kernel, over all the places where it runs.
+#[derive(Default)]
+pub struct Account {
+    /// The user's lines that it computes.
+    pub lines: Vec<Location>,
+    /// Why fusion ends at it.
+    pub stops: Vec<Stop>,
+}
+
+/// One reason why a kernel stores a value.
+#[derive(PartialEq, Eq)]
+pub struct Stop {
+    /// The operation that gives the value, and the value's type.
+    pub value: (&'static str, Type),
+    /// The reason, as the rest of a sentence about the value.
+    pub reason: String,
+    /// The user's line of what reads it.
+    pub reader: Location,
+}
+
+/// An account of each fused group in the plan of `graph`, by the group's own graph.
+pub fn accounts(graph: &Region, target: &Target) -> Result<FxHashMap<Region, Account>> {
+    let mut accounts = FxHashMap::<Region, Account>::default();
+    let mut pending = vec![(crate::optimise(graph, target)?, false, "a result of the program")];
+    let mut seen = FxHashSet::default();
+    while let Some((graph, in_loop, results_are)) = pending.pop() {
+        let grouping = Grouping::of(&graph, target, in_loop);
+        for task in fuse(&graph, &[], in_loop, target) {
+            let Task::Fused(group) = task else { continue };
+            let account = accounts.entry(group.graph.clone()).or_default();
+            let computed = group.graph.nodes().iter().filter(|node| !node.args.is_empty());
+            let known = computed.map(|node| &node.location).filter(|at| at.as_str().is_some());
+            known.for_each(|line| include(&mut account.lines, line.clone()));
+            let stops = group.outputs.iter().flat_map(|x| grouping.stops(x.value, results_are));
+            stops.for_each(|stop| include(&mut account.stops, stop));
+        }
+        for node in graph.nodes() {
+            let inner = node.op.regions().iter().enumerate().filter_map(|(position, region)| {
+                let (in_loop, results_are) = match (&node.op, position) {
+                    (Op::While(_), 0) => (true, "the condition of a loop"),
+                    (Op::While(_), _) => (true, "carried to the next trip of a loop"),
+                    (Op::Case(_), _) => (in_loop, "a result of a branch"),
+                    _ => return None,
+                };
+                Some((region.clone(), in_loop, results_are))
+            });
+            pending.extend(inner.filter(|entry| seen.insert(entry.clone())));
+        }
+    }
+    Ok(accounts)
+}
+
+fn include<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+/// The groups of one graph.
+struct Grouping<'g> {
+    graph: &'g Graph,
+    units: Vec<Unit>,
+    unit_of: Vec<Option<usize>>,
+    groups: Vec<Merged>,
+    group_of: Vec<usize>,
+    /// The units that read each stored value.
+    readers: FxHashMap<Value, Vec<usize>>,
+    results: FxHashSet<Value>,
+}
+
+impl<'g> Grouping<'g> {
+    fn of(graph: &'g Graph, target: &Target, in_loop: bool) -> Self {
+        let (units, unit_of) = collect(graph, &anchors::choose(graph));
+        let groups = merge(graph, &units, target, in_loop);
+        let mut group_of = vec![0; units.len()];
+        for (index, group) in groups.iter().enumerate() {
+            group.members.iter().for_each(|&member| group_of[member] = index);
+        }
+        let mut readers = FxHashMap::<Value, Vec<usize>>::default();
+        for (index, unit) in units.iter().enumerate() {
+            unit.reads.iter().for_each(|read| readers.entry(read.value).or_default().push(index));
+        }
+        let results = graph.results().iter().map(|&result| storage(graph, result)).collect();
+        Self { graph, units, unit_of, groups, group_of, readers, results }
+    }
+
+    fn stops(&self, value: Value, results_are: &str) -> Vec<Stop> {
+        let graph = self.graph;
+        let Some(maker) = self.unit_of[graph.node_index(value)] else { return Vec::new() };
+        let stop = |reason, reader| Stop {
+            value: (graph.node(value).op.name(), graph.ty(value).clone()),
+            reason,
+            reader,
+        };
+        let readers = self.readers.get(&value).into_iter().flatten();
+        let apart = readers.filter(|&&reader| self.group_of[reader] != self.group_of[maker]);
+        let mut stops: Vec<_> = apart
+            .map(|&reader| {
+                let line = graph.nodes()[self.units[reader].node].location.clone();
+                stop(self.reason(value, maker, reader), line)
+            })
+            .collect();
+        if self.results.contains(&value) {
+            stops.push(stop(format!("is {results_are}"), Location::default()));
+        }
+        stops
+    }
+
+    /// Why the unit that makes `value` and one that reads it are in different groups.
+    fn reason(&self, value: Value, maker: usize, reader: usize) -> String {
+        let [made_by, read_by] =
+            [maker, reader].map(|unit| &self.graph.nodes()[self.units[unit].node]);
+        let [first, second] = [maker, reader].map(|unit| self.group_of[unit]);
+        let [made_in, read_in] = [first, second].map(|group| self.groups[group].domain);
+        let name = read_by.op.name();
+        let tables = &read_by.args[..table_count(&read_by.op, read_by.args.len())];
+        let mut reads = self.units[reader].reads.iter().filter(|read| read.value == value);
+        match &read_by.op {
+            Op::Routine(_) => format!("is an operand of {name}, which a library does"),
+            Op::While(_) => "goes into a loop".into(),
+            Op::Case(_) => "goes into a branch".into(),
+            Op::Barrier => "meets an optimization barrier".into(),
+            Op::CustomCall(call) => format!("is an operand of the call {}", call.target),
+            Op::Exchange(_) => format!("goes to other devices by {name}"),
+            _ if read_in == Domain::Opaque => format!("is an operand of {name}, which runs alone"),
+            _ if tables.iter().any(|&table| storage(self.graph, table) == value) => {
+                format!("is then updated in place by {name}")
+            }
+            _ if table_count(&made_by.op, made_by.args.len()) > 0 => {
+                "is updated in place, and must be whole before it is read".into()
+            }
+            _ if reads.any(|read| !read.aligned) => {
+                let order = format!("is read in another order, or more than once, for {name}");
+                match self.units[maker].domain {
+                    Domain::Map(_) => format!("{order}, and costs too much to compute again there"),
+                    _ => format!("{order}, and must be complete first"),
+                }
+            }
+            _ if common_domain(self.graph, made_in, read_in).is_none() => {
+                format!("is made by {}, and read for {name} by {}", loops(made_in), loops(read_in))
+            }
+            _ if self.is_parted(first, second) => {
+                format!(
+                    "is read for {name}, which also waits for other work that needs this kernel"
+                )
+            }
+            _ => format!("is read for {name}, and the two kernels together would be too large"),
+        }
+    }
+
+    /// Whether some third group follows `first`, and is followed by `second`.
+    fn is_parted(&self, first: usize, second: usize) -> bool {
+        let (mut pending, mut seen) = (vec![second], FxHashSet::default());
+        while let Some(group) = pending.pop().filter(|_| seen.len() < MAX_SEARCHED) {
+            for &member in &self.groups[group].members {
+                for &(unit, may_share) in &self.units[member].follows {
+                    let earlier = self.group_of[unit];
+                    if earlier == first && (group != second || !may_share) {
+                        return true;
+                    }
+                    if earlier != first && earlier != second && seen.insert(earlier) {
+                        pending.push(earlier);
+                    }
+                }
+            }
+        }
+        false
+    }
+}
+
+/// A group's loops, in words.
+fn loops(domain: Domain) -> String {
+    match domain {
+        Domain::Map(count) => format!("a loop over {count} elements"),
+        Domain::Rows { rows, count } => {
+            format!("a loop over {rows} rows of {}", count / rows.max(1))
+        }
+        Domain::Inner { count, .. } => format!("an inner loop for each of {count} elements"),
+        Domain::Scan(count) => format!("a scan over {count} elements"),
+        Domain::Scatter => "a scatter".into(),
+        _ => "a pass that sums columns".into(),
+    }
+}
