@@ -13,7 +13,7 @@ pub struct Target {
     /// When and how those along another dimension are split.
     pub columns: Splitting,
     /// When sums of columns share a pass with the kernels that make or read their elements.
-    pub sweeping: Sweeping,
+    pub tallying: Tallying,
     /// Kernels over at most this many elements may merge only to save a launch.
     pub launch_bound: usize,
     /// The element types that the library multiplies and convolves.
@@ -64,7 +64,7 @@ pub struct Attending {
     /// Whether it rounds `f32` vectors to TF32.
     pub rounds_f32: bool,
     /// Vectors must start at multiples of this many bytes, and be that long.
-    pub alignment: usize,
+    pub chunk: usize,
     /// The most bytes of vectors and sums that a sweep may hold for each row.
     pub alone: usize,
     /// Sweeps are joined only up to this many.
@@ -97,9 +97,9 @@ impl Epilogues {
 
 const REALS: &[DType] = &[DType::F16, DType::BF16, DType::F32, DType::F64];
 
-/// Which sums of columns are worth a sweep. They must also be more than [`Splitting::small`].
+/// Which sums of columns are worth a tally. They must also be more than [`Splitting::small`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sweeping {
+pub struct Tallying {
     /// The fewest columns.
     pub narrowest: usize,
     /// The most columns, if each row is reduced too.
@@ -141,7 +141,7 @@ impl Target {
             length: 32,
             elements: 1 << 14,
         },
-        sweeping: Sweeping { narrowest: 16, widest: 1 << 14, pieces: 8 },
+        tallying: Tallying { narrowest: 16, widest: 1 << 14, pieces: 8 },
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::F16, DType::BF16],
@@ -173,7 +173,7 @@ impl Target {
                 (DType::F64, DType::F64),
             ],
             rounds_f32: false,
-            alignment: 1,
+            chunk: 1,
             alone: 1 << 12,
             together: 1 << 12,
             enough: 128,
@@ -196,7 +196,7 @@ impl Target {
             length: 16,
             elements: 1,
         },
-        sweeping: Sweeping { narrowest: 16, widest: 1 << 11, pieces: 256 },
+        tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 256 },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::I8],
@@ -218,9 +218,13 @@ impl Target {
         processors: 128,
         alignment: 256,
         attention: Attending {
-            dtypes: &[(DType::F16, DType::F16), (DType::BF16, DType::BF16), (DType::F32, DType::F32)],
+            dtypes: &[
+                (DType::F16, DType::F16),
+                (DType::BF16, DType::BF16),
+                (DType::F32, DType::F32),
+            ],
             rounds_f32: true,
-            alignment: 16,
+            chunk: 16,
             // A thread has an eighth of this in registers, of its 255.
             alone: 1536,
             together: 1280,
@@ -233,6 +237,8 @@ impl Target {
         let whole = Splitting { small: usize::MAX, shared: usize::MAX, ..self.rows };
         Target {
             rows: whole,
+            tallying: Tallying { widest: 0, ..self.tallying },
+            attention: Attending { dtypes: &[], ..self.attention },
             columns: whole,
             library_dtypes: &[],
             narrow_products: &[],

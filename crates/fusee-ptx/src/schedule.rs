@@ -2,9 +2,12 @@
 //!
 //! Steps are kept short, since assembling a kernel takes time in proportion to its instructions.
 
+mod within;
+
 use fusee_kernel::Scheduler;
 use fusee_kernel::lane::{Function, Kind, Machine};
-use fusee_kernel::tile::{Role, Schedule, Share, Stream, Tile, Tiling, members};
+use fusee_kernel::tile::{Role, Schedule, Share, Stream, Tally, Tile, Tiling, members};
+use fusee_kernel::{SweepSchedule, SweepSize};
 use fusee_plan::{Fused, Kernel};
 
 use crate::Arch;
@@ -19,6 +22,9 @@ const VECTOR_BYTES: usize = 16;
 pub const BUSY: u32 = 1 << 15;
 /// Roughly the most instructions that the points of one thread may take together.
 const STEP_BUDGET: u32 = 768;
+/// With this much work for each point, a thread of a very large kernel takes this many steps.
+const HEAVY_WORK: u32 = 128;
+const HEAVY_STEPS: usize = 8;
 /// The shared memory that reductions across warps may use.
 const MAX_SCRATCH: usize = 32 << 10;
 const MAX_TASKS: usize = 1 << 30;
@@ -45,30 +51,50 @@ impl Scheduler for Gpu {
     }
 
     fn schedule(&self, fused: &Fused) -> (Tile, Schedule) {
-        let cut = Tile::new(fused);
-        let (tile, mut schedule) = match Layout::new(&cut, self.busy, false).transposing() {
-            Some(schedule) => (cut, schedule),
-            None => {
-                let flat = Tile::flat(fused);
-                let schedule = Layout::new(&flat, self.busy, false).choose();
-                (flat, schedule)
-            }
+        let flat = Tile::tallied_in_registers(fused).unwrap_or_else(|| Tile::flat(fused));
+        let transposed = || {
+            let cut = Tile::new(fused);
+            Layout::new(&cut, self.busy).transposing().map(|schedule| (cut, schedule))
         };
+        let is_map = flat.reductions().next().is_none();
+        let (tile, mut schedule) = is_map.then(transposed).flatten().unwrap_or_else(|| {
+            let schedule = Layout::new(&flat, self.busy).choose();
+            (flat, schedule)
+        });
         for &axis in tile.domain.iter().filter(|&&axis| tile.axes[axis].role == Role::Parallel) {
             schedule.tilings[axis].steps = 1;
             schedule.tilings[axis].steps = schedule.tasks(&tile).div_ceil(MAX_TASKS);
         }
+        // Where arithmetic is the limit, a loop spreads the cost of starting a thread.
+        let work: u32 = tile.arithmetic().map(|(_, work)| work).sum();
+        let threads = schedule.tasks(&tile) as f64 * f64::from(schedule.warps * WARP);
+        if let Some(&axis) = tile.domain.last()
+            && tile.axes[axis].role == Role::Parallel
+            && is_map
+            && work >= HEAVY_WORK
+            && threads >= 256.0 * self.busy
+        {
+            schedule.tilings[axis].steps *= HEAVY_STEPS;
+        }
         (tile, schedule)
     }
 
-    fn schedule_inline(&self, fused: &Fused) -> (Tile, Schedule) {
+    fn schedule_sweep(&self, size: SweepSize) -> SweepSchedule {
+        // The registers that a thread keeps through all the tiles.
+        let held = size.held / 8;
+        let (mut warps, mut columns) =
+            (if held <= 48 && size.rows > 64 { 8 } else { 4 }, if held <= 96 { 64 } else { 32 });
+        if let Ok(trial) = std::env::var(format!("SWEEP{held}")) {
+            let (w, c) = trial.split_once(',').unwrap();
+            (warps, columns) = (w.parse().unwrap(), c.parse().unwrap());
+        }
+        SweepSchedule::Matrices { warps, columns, cache: 16 << 20 }
+    }
+
+    fn schedule_inline(&self, fused: &Fused, most_work: u64) -> (Tile, Schedule) {
         let tile = Tile::flat(fused);
-        let schedule = Layout::new(&tile, self.busy, true).choose();
+        let schedule = within::schedule(&tile, most_work);
         (tile, schedule)
-    }
-
-    fn polls(&self) -> bool {
-        false
     }
 }
 
@@ -78,20 +104,17 @@ struct Layout<'a> {
     streams: Vec<Stream>,
     /// See [`BUSY`].
     busy: f64,
-    /// Whether the kernel is one block within a resident loop.
-    inline: bool,
     tilings: Vec<Tiling>,
     /// The threads given to axes so far; each further axis lies across these.
     threads: u32,
 }
 
 impl<'a> Layout<'a> {
-    fn new(tile: &'a Tile, busy: f64, inline: bool) -> Self {
+    fn new(tile: &'a Tile, busy: f64) -> Self {
         Layout {
             tile,
             streams: tile.streams(),
             busy,
-            inline,
             tilings: vec![Tiling::SERIAL; tile.axes.len()],
             threads: 1,
         }
@@ -196,8 +219,7 @@ impl<'a> Layout<'a> {
     fn transposing(mut self) -> Option<Schedule> {
         let tile = self.tile;
         let (&inner, points) = (tile.domain.last()?, self.independent());
-        if tile.reductions().next().is_some() || points < 8.0 * self.busy || self.extent(inner) < 16
-        {
+        if points < 8.0 * self.busy || self.extent(inner) < 16 {
             return None;
         }
         let strided = |stream: &&Stream| {
@@ -220,8 +242,14 @@ impl<'a> Layout<'a> {
 
     fn choose(mut self) -> Schedule {
         let (tile, independent) = (self.tile, self.independent());
+        let is_reduced = |axis: usize| tile.axes[axis].role == Role::Reduced;
+        if let Some(tally) = tile.tally.filter(|tally| is_reduced(tally.columns)) {
+            self.share_tally(tally);
+            return self.finish();
+        }
         let inner = self.parallel().first().copied();
-        let row = tile.domain.last().copied().filter(|&axis| tile.axes[axis].role == Role::Reduced);
+        let row = tile.domain.last().copied().filter(|&axis| is_reduced(axis));
+        let row = row.filter(|_| tile.tally.is_none());
         let folded = tile.reductions().next().map_or(&[][..], |(along, ..)| along);
         let longest =
             folded.iter().copied().max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis)));
@@ -261,7 +289,7 @@ impl<'a> Layout<'a> {
     /// The most threads that may share a reduction, each keeping this many partial results.
     fn sharers(&self, partials: u32, most: u32) -> u32 {
         let scratch = self.tile.accumulator_bytes() * (partials * BLOCK) as usize;
-        if self.inline || scratch > MAX_SCRATCH { WARP } else { most }
+        if scratch > MAX_SCRATCH { WARP } else { most }
     }
 
     /// Threads share a row, each taking a vector or two, and keep it in registers if it fits.
@@ -277,6 +305,17 @@ impl<'a> Layout<'a> {
             self.spread(along, self.sharers(1, threads as u32));
         }
         self.unroll(along, if self.tilings[along].run == 1 { 4 } else { 2 });
+    }
+
+    /// Threads hold a whole row, with the sums of its columns; a block takes a few rows at a time.
+    fn share_tally(&mut self, Tally { columns, rows }: Tally) {
+        let length = self.extent(columns);
+        self.vectorise(columns, length as f64 / 4.0);
+        let vectors = length.div_ceil(self.tilings[columns].run as usize) as u32;
+        self.spread(columns, vectors.div_ceil(2).next_power_of_two().min(BLOCK));
+        self.tilings[columns].unroll = length.div_ceil(self.tilings[columns].step()) as u32;
+        let Tiling { run, unroll, .. } = self.tilings[columns];
+        self.spread(rows, self.sharers(run * unroll, BLOCK));
     }
 
     /// There are too few results for a thread each: a few lie side by side, over a shared sum.

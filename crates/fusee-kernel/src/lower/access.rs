@@ -3,10 +3,10 @@
 use fusee_graph::DType;
 
 use super::walk::Spot;
-use super::{Lowering, Pointer, VARYING};
+use super::{Lowering, VARYING};
 use crate::element::{self, Element};
 use crate::index::{Atom, Index, Meaning, Sign};
-use crate::lane::{Access, Base, Binary, Cast, Kind, Mask, Reg, Regs, Relation};
+use crate::lane::{Access, Binary, Cast, Kind, Mask, Reg, Regs, Relation};
 use crate::tile::{AxisSet, Cell, ExprId, Share, Store, Variable, members};
 
 /// The most parts that one access may have.
@@ -207,7 +207,9 @@ impl Lowering<'_> {
         let stride =
             index.terms.iter().find(|term| is_strided && term.0 == lane).map_or(0, |term| term.1);
 
-        let alignment = index.alignment((16 / bytes) as u32) as usize;
+        let pointer = self.arguments[argument];
+        let alignment =
+            index.alignment((pointer.alignment() as i64 / bytes).max(1) as u32) as usize;
         let most = match self.schedule.vector_bytes as usize {
             0 => (stride.unsigned_abs() as usize).min(MAX_PARTS / storage.parts),
             vector => alignment.min(vector / bytes as usize),
@@ -222,16 +224,15 @@ impl Lowering<'_> {
 
         let mut moving = Index { constant: 0, ..index.clone() };
         moving.terms.retain(|term| stride == 0 || term.0 != lane);
-        let Pointer { position, offset } = self.arguments[argument];
         let access = Access {
             index: (!moving.terms.is_empty())
                 .then(|| self.index_reg(&moving, self.kind_for(&moving))),
             scale: bytes as u32,
             stride: stride * bytes,
-            offset: offset as i64 + index.constant * bytes,
+            offset: pointer.offset as i64 + index.constant * bytes,
             align: alignment as u32 * bytes as u32,
             mask: self.mask(tests, stride != 0 || !is_strided),
-            ..Access::new(Base::Global(self.b.argument(position)), storage.size)
+            ..Access::new(pointer.base(self.b), storage.size)
         };
         (access, count)
     }
@@ -261,7 +262,7 @@ impl Lowering<'_> {
         let mut rest = &requests[..];
         while !rest.is_empty() {
             let (mut access, count) = self.access(cell.argument, dtype, rest);
-            access.read_only = self.read_only;
+            access.read_only = self.read_only && stable;
             let parts = match stable {
                 true => self.b.load_stable(storage.kind, count * storage.parts, access),
                 false => self.b.load(storage.kind, count * storage.parts, access),

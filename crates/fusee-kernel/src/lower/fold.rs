@@ -9,6 +9,9 @@ use crate::index::Index;
 use crate::lane::{Access, Base, Builder, Reg, Shuffle};
 use crate::tile::{AxisSet, Combiner, Fold, Share, members};
 
+/// A reduction this short overlaps with the next, so more chains would only add their merging.
+const MOST_IN_ONE_CHAIN: f64 = 9.0;
+
 /// One element for each component of a fold.
 type Tuple = Vec<Element>;
 
@@ -31,15 +34,32 @@ impl Lowering<'_> {
             };
             let together: Vec<usize> = members(due).filter(joins).collect();
             together.iter().for_each(|fold| due &= !(1 << fold));
-            self.reduce(&together.iter().map(|&fold| &tile.folds[fold]).collect::<Vec<_>>());
+            self.reduce(&together.iter().map(|&fold| &tile.folds[fold]).collect::<Vec<_>>(), None);
         }
+    }
+
+    /// Computes those of the reductions in `wanted` that run along the innermost axis of the
+    /// domain, in one loop with all that stands within that axis. Says whether there were any.
+    pub(super) fn tally(&mut self, wanted: u64) -> bool {
+        let tile = self.tile;
+        let is_sum = |&fold: &usize| {
+            tile.folds[fold].along == tile.domain[tile.domain.len() - 1..]
+                && self.recall(tile.folds[fold].results[0]).is_none()
+        };
+        let sums = members(wanted).filter(is_sum).fold(0, |set, fold| set | 1 << fold);
+        if sums != 0 {
+            let folds: Vec<&Fold> = members(sums).map(|fold| &tile.folds[fold]).collect();
+            self.reduce(&folds, Some(wanted & !sums));
+        }
+        sums != 0
     }
 
     fn axes_of(&self, fold: &Fold) -> AxisSet {
         self.tile.node(fold.results[0]).axes
     }
 
-    fn reduce(&mut self, folds: &[&Fold]) {
+    /// In a tally, each step also computes the reductions `within` it, and makes its stores.
+    fn reduce(&mut self, folds: &[&Fold], within: Option<u64>) {
         let (along, tilings) = (&folds[0].along, &self.schedule.tilings);
         let spots: Vec<Vec<Spot>> =
             folds.iter().map(|fold| self.spots(self.axes_of(fold))).collect();
@@ -47,8 +67,9 @@ impl Lowering<'_> {
             along.iter().map(|&axis| tilings[axis].run * tilings[axis].unroll).product();
         let components: usize =
             folds.iter().zip(&spots).map(|(fold, spots)| fold.starts.len() * spots.len()).sum();
-        let chains = (self.schedule.chains / components).clamp(1, points as usize);
         let set = along.iter().fold(0, |set, axis| set | 1 << axis);
+        let most = if self.tile.points(set) <= MOST_IN_ONE_CHAIN { 1 } else { points as usize };
+        let chains = (self.schedule.chains / components).clamp(1, most);
 
         let mut state = Vec::new();
         for (fold, spots) in folds.iter().zip(&spots) {
@@ -59,11 +80,15 @@ impl Lowering<'_> {
         }
         let state = self.walk_all(along, state, &mut |this, state| {
             let (mut given, mut next) = (state.into_iter(), Vec::new());
+            this.reduce_ready(within.unwrap_or(0));
             for (fold, spots) in folds.iter().zip(&spots) {
                 let mut partials: Vec<Tuple> =
                     (0..spots.len() * chains).map(|_| this.take(fold, &mut given)).collect();
                 this.accumulate(fold, set, spots, &mut partials);
                 next.extend(partials.iter().flatten().flat_map(|element| element.regs.clone()));
+            }
+            if within.is_some() {
+                this.store_all(this.tile.domain.len());
             }
             next
         });

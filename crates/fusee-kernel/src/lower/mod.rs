@@ -19,6 +19,7 @@ use self::walk::Binding;
 use crate::element::Element;
 use crate::index::{Atoms, Index};
 use crate::lane::{self, Builder, Function, Machine, Reg};
+use crate::sweep::{self, SweepSchedule, SweepSize};
 use crate::tile::{AxisSet, Schedule, Share, Tile};
 
 /// The tag of atoms that differ between lanes.
@@ -32,11 +33,12 @@ pub trait Scheduler {
     /// The program and schedule of a kernel of its own.
     fn schedule(&self, fused: &Fused) -> (Tile, Schedule);
 
-    /// The same within a resident loop: in one task, and with no reduction across warps.
-    fn schedule_inline(&self, fused: &Fused) -> (Tile, Schedule);
+    /// The schedule of a sweep.
+    fn schedule_sweep(&self, size: SweepSize) -> SweepSchedule;
 
-    /// Whether a resident loop can ask the host if it should stop.
-    fn polls(&self) -> bool;
+    /// The program and schedule within one task of a resident loop, none of whose kernels exceeds
+    /// `most_work`. If warps share a reduction, no kernel of the loop has more warps.
+    fn schedule_inline(&self, fused: &Fused, most_work: u64) -> (Tile, Schedule);
 }
 
 /// The function that computes `kernel`.
@@ -45,9 +47,14 @@ pub fn lower(kernel: &Kernel, scheduler: &dyn Scheduler) -> Function {
     match kernel {
         Kernel::Resident(resident) => resident::lower(b, resident, scheduler),
         Kernel::Fused(fused) => {
+            if let Some(sweep) = fused.sweep() {
+                let operands = fused.graph.types(fused.graph.parameters());
+                let schedule = scheduler.schedule_sweep(SweepSize::of(sweep, &operands));
+                return sweep::lower(b, sweep, &operands, schedule);
+            }
             let (tile, schedule) = scheduler.schedule(fused);
             let arguments: Vec<Pointer> = (0..tile.counts.len() as u32)
-                .map(|position| Pointer { position, offset: 0 })
+                .map(|position| Pointer { home: Home::Argument { position, stride: 0 }, offset: 0 })
                 .collect();
             emit(&mut b, &tile, &schedule, &arguments, !fused.in_place);
             b.finish(arguments.len() as u32, schedule.tasks(&tile) as u64, schedule.warps)
@@ -55,11 +62,36 @@ pub fn lower(kernel: &Kernel, scheduler: &dyn Scheduler) -> Function {
     }
 }
 
-/// Where one of a tile program's arguments is: at an offset from an argument of the function.
+/// Where one of a tile program's arguments is.
 #[derive(Clone, Copy)]
 struct Pointer {
-    position: u32,
+    home: Home,
     offset: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Home {
+    /// An argument of the function, moved on by `stride` bytes for each task.
+    Argument {
+        position: u32,
+        stride: usize,
+    },
+    Scratch,
+}
+
+impl Pointer {
+    fn base(self, b: &mut Builder) -> lane::Base {
+        let Home::Argument { position, stride } = self.home else { return lane::Base::Scratch };
+        let (start, task) = (b.argument(position), b.expr(lane::Expr::Task));
+        let skipped = b.binary_int(lane::Binary::Mul, task, stride as i64);
+        lane::Base::Global(b.add(start, skipped))
+    }
+
+    /// A power of two that divides the address.
+    fn alignment(self) -> usize {
+        let stride = if let Home::Argument { stride, .. } = self.home { stride } else { 0 };
+        1 << (stride | 16).trailing_zeros()
+    }
 }
 
 /// The values of an expression at the points of its axes, and when they were made.
@@ -133,7 +165,11 @@ impl Lowering<'_> {
     fn domain(&mut self, depth: usize) {
         let tile = self.tile;
         let pending = || tile.stores.iter().filter(|store| store.depth >= depth);
-        self.reduce_ready(pending().fold(0, |folds, store| folds | tile.node(store.value).folds));
+        let wanted = pending().fold(0, |folds, store| folds | tile.node(store.value).folds);
+        if tile.tally.is_some() && depth + 1 == tile.domain.len() && self.tally(wanted) {
+            return self.store_all(depth);
+        }
+        self.reduce_ready(wanted);
         self.store_all(depth);
         let Some(&axis) = tile.domain.get(depth) else { return };
         match tile.folds.iter().find(|fold| fold.running && fold.along == [axis]) {

@@ -7,6 +7,7 @@ mod folds;
 mod position;
 mod schedule;
 mod survey;
+mod tally;
 mod translate;
 mod views;
 
@@ -15,6 +16,7 @@ use smallvec::SmallVec;
 
 pub use self::schedule::{Schedule, Share, Tiling};
 pub use self::survey::Stream;
+pub use self::tally::Tally;
 use crate::index::{Atoms, Index};
 
 /// A set of axes, one bit each.
@@ -142,6 +144,8 @@ pub struct Tile {
     pub axes: Vec<Axis>,
     /// The axes that stores stand within, outermost first.
     pub domain: Vec<usize>,
+    /// Its axes, if it is a tally that keeps its sums in registers.
+    pub tally: Option<Tally>,
     pub(crate) atoms: Atoms<Variable>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) folds: Vec<Fold>,

@@ -100,10 +100,11 @@ impl Tile {
         })
     }
 
-    /// The bytes of one partial result of every fold.
+    /// The bytes of one partial result of every fold; in a tally, of every sum of columns.
     pub fn accumulator_bytes(&self) -> usize {
         self.folds
             .iter()
+            .filter(|fold| self.tally.is_none_or(|tally| fold.along == [tally.rows]))
             .flat_map(|fold| &fold.results)
             .map(|&result| self.node(result).dtype.size())
             .sum()

@@ -5,7 +5,7 @@
 //! cut in two and the translation starts again, so that the division goes away.
 
 use fusee_graph::{DType, Elementwise, Graph, Op, Scalar, Value};
-use fusee_plan::{Fused, element_work};
+use fusee_plan::{Columns, Fused, element_work};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::position::Position;
@@ -49,6 +49,15 @@ impl Tile {
     pub fn flat(fused: &Fused) -> Tile {
         Translator::run(fused, &Cuts::default()).tile
     }
+
+    /// If `fused` is a tally, its flat program with the sums in registers. The other programs keep
+    /// them in memory.
+    pub fn tallied_in_registers(fused: &Fused) -> Option<Tile> {
+        let ((shape, by_rows), cuts) = (Columns::tallied_by(&fused.graph)?, Cuts::default());
+        let mut translator = Translator::new(fused, &cuts);
+        translator.tally_in_registers(shape, by_rows);
+        Some(translator.tile)
+    }
 }
 
 /// Consecutive axes that together walk one extent.
@@ -82,12 +91,22 @@ pub(super) struct Translator<'a> {
 
 impl<'a> Translator<'a> {
     fn run(fused: &'a Fused, cuts: &'a Cuts) -> Self {
+        let (mut this, graph) = (Translator::new(fused, cuts), &*fused.graph);
+        match (&graph.node(graph.results()[0]).op, Columns::tallied_by(graph)) {
+            (Op::Scatter(scatter), _) => this.scatter(scatter),
+            (_, Some((shape, by_rows))) => this.tally_in_memory(shape, by_rows),
+            _ => this.stores(),
+        }
+        this
+    }
+
+    fn new(fused: &'a Fused, cuts: &'a Cuts) -> Self {
         let graph = &*fused.graph;
         let arguments = graph.parameters().iter().chain(graph.results());
         let counts = arguments.map(|&value| graph.ty(value).count()).collect();
         let size = graph.nodes().len();
         let nodes = Vec::with_capacity(size);
-        let mut this = Translator {
+        Translator {
             graph,
             tile: Tile { counts, nodes, in_place: fused.in_place, ..Tile::default() },
             cuts,
@@ -96,23 +115,14 @@ impl<'a> Translator<'a> {
             site_ids: FxHashMap::default(),
             expr_ids: FxHashMap::with_capacity_and_hasher(size, FxBuildHasher),
             elements: FxHashMap::with_capacity_and_hasher(size, FxBuildHasher),
-        };
-        match &graph.node(graph.results()[0]).op {
-            Op::Scatter(scatter) => this.scatter(scatter),
-            _ => this.stores(),
         }
-        this
     }
 
     /// Walks the results in row-major order. They have one element for each point of the domain,
     /// or for each of its rows.
     fn stores(&mut self) {
         let graph = self.graph;
-        let written = |result: Value| match graph.node(result) {
-            node if node.op == Op::DynamicUpdateSlice => node.args[1],
-            _ => result,
-        };
-        let counts = || graph.results().iter().map(|&result| graph.ty(written(result)).count());
+        let counts = || graph.results().iter().map(|&result| self.written(result));
         let points = counts().max().unwrap_or(1);
         let is_row = |node: &&fusee_graph::Node| {
             matches!(node.op, Op::Reduce(..)) && graph.ty(node.args[0]).count() == points
@@ -125,27 +135,34 @@ impl<'a> Translator<'a> {
         let row_depth = self.tile.domain.len();
         let point = Position::join([&row, &self.domain_loop(points / rows, Role::Reduced)]);
         for (output, &result) in graph.results().iter().enumerate() {
-            let is_point = graph.ty(written(result)).count() == points;
+            let is_point = self.written(result) == points;
             let (position, depth) =
                 if is_point { (&point, self.tile.domain.len()) } else { (&row, row_depth) };
-            let site = self.site(position.clone(), Tests::new());
-            let value = self.element(written(result), site);
-            let node = graph.node(result);
-            let index = match node.op {
-                Op::DynamicUpdateSlice => self
-                    .block_position(
-                        position,
-                        &graph.ty(node.args[1]).shape,
-                        node.args[0],
-                        &node.args[2..],
-                    )
-                    .flat(),
-                _ => position.flat(),
-            };
-            let cell =
-                Cell { argument: graph.parameters().len() + output, index, guard: Tests::new() };
-            self.tile.stores.push(Store { cell, value, depth });
+            self.store(output, position, Tests::new(), depth);
         }
+    }
+
+    /// How many elements of a result the kernel writes.
+    pub fn written(&self, result: Value) -> usize {
+        match self.graph.node(result) {
+            node if node.op == Op::DynamicUpdateSlice => self.graph.ty(node.args[1]).count(),
+            _ => self.graph.ty(result).count(),
+        }
+    }
+
+    /// Writes the element at `position` of a result, within `depth` axes, wherever `guard` holds.
+    pub fn store(&mut self, output: usize, position: &Position, guard: Tests, depth: usize) {
+        let (graph, result) = (self.graph, self.graph.results()[output]);
+        let node = graph.node(result);
+        let (value, index) = if node.op == Op::DynamicUpdateSlice {
+            let value = self.element_at(node.args[1], position.clone(), &Tests::new());
+            let block = &graph.ty(node.args[1]).shape;
+            (value, self.block_position(position, block, node.args[0], &node.args[2..]).flat())
+        } else {
+            (self.element_at(result, position.clone(), &Tests::new()), position.flat())
+        };
+        let cell = Cell { argument: graph.parameters().len() + output, index, guard };
+        self.tile.stores.push(Store { cell, value, depth });
     }
 
     /// Adds a loop within those of the domain.

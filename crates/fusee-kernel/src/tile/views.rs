@@ -296,7 +296,31 @@ impl Translator<'_> {
         Position::join(&along)
     }
 
-    /// The whole program of a scatter. Its domain is the updates, with the windows innermost.
+    /// Adds the loops over updates of `shape`, the windows innermost, and gives their positions.
+    fn scatter_domain(
+        &mut self,
+        scatter: &Scatter,
+        shape: &[usize],
+        table_rank: usize,
+        index_rank: usize,
+    ) -> Vec<Position> {
+        let indexing = &scatter.indexing;
+        let unless_unique =
+            |clashes: bool, role| if clashes && !scatter.unique { role } else { Role::Parallel };
+        let mut parts = vec![Position::default(); shape.len()];
+        let positions = other_dims(shape.len(), &[&indexing.window_dims]);
+        for (dim, source) in positions.into_iter().zip(indexing.position_dims(index_rank)) {
+            let role = unless_unique(!indexing.index_batch_dims.contains(&source), Role::Ordered);
+            parts[dim] = self.domain_loop(shape[dim], role);
+        }
+        for (&dim, along) in indexing.window_dims.iter().zip(indexing.table_window_dims(table_rank)) {
+            let role = unless_unique(indexing.indexed_dims.contains(&along), Role::Window);
+            parts[dim] = self.domain_loop(shape[dim], role);
+        }
+        parts
+    }
+
+    /// The whole program of a scatter. Its domain is the updates, or the scan that makes them.
     pub(super) fn scatter(&mut self, scatter: &Scatter) {
         let (graph, indexing) = (self.graph, &scatter.indexing);
         let node = graph.node(graph.results()[0]);
@@ -304,26 +328,14 @@ impl Translator<'_> {
         let (indices, updates) = (rest[0], &rest[1..]);
         let (table, shape) = (&graph.ty(tables[0]).shape, &graph.ty(updates[0]).shape);
 
-        let unless_unique =
-            |clashes: bool, role| if clashes && !scatter.unique { role } else { Role::Parallel };
-        let mut parts = vec![Position::default(); shape.len()];
-        let sources = indexing.position_dims(graph.ty(indices).rank());
-        for (dim, source) in
-            other_dims(shape.len(), &[&indexing.window_dims]).into_iter().zip(sources)
-        {
-            parts[dim] = self.domain_loop(
-                shape[dim],
-                unless_unique(!indexing.index_batch_dims.contains(&source), Role::Ordered),
-            );
-        }
+        let parts = match self.scan_domain() {
+            Some(point) => point.split(shape, &mut self.tile.atoms),
+            None => self.scatter_domain(scatter, shape, table.len(), graph.ty(indices).rank()),
+        };
         let mut window = Dims::from_elem(1, table.len());
         for (&dim, along) in
             indexing.window_dims.iter().zip(indexing.table_window_dims(table.len()))
         {
-            parts[dim] = self.domain_loop(
-                shape[dim],
-                unless_unique(indexing.indexed_dims.contains(&along), Role::Window),
-            );
             window[along] = shape[dim];
         }
 

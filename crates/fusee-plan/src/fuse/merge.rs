@@ -53,7 +53,8 @@ pub(super) fn merge(graph: &Graph, units: &[Unit], target: &Target, in_loop: boo
     let mut alike: FxHashMap<usize, Vec<usize>> = FxHashMap::default();
     for (index, unit) in units.iter().enumerate() {
         merger.add(unit);
-        if let Some(&(scan, _)) = unit.follows.iter().find(|edge| private.get(&edge.0) == Some(&index))
+        if let Some(&(scan, _)) =
+            unit.follows.iter().find(|edge| private.get(&edge.0) == Some(&index))
             && unit.domain == Domain::Scatter
             && merger.groups[merger.leader[scan]].members == [scan]
         {
@@ -141,8 +142,7 @@ pub(super) fn common_domain(graph: &Graph, a: Domain, b: Domain) -> Option<Domai
                 (Op::ReduceWindow(left, _), Op::ReduceWindow(right, _)) => left == right,
                 _ => false,
             };
-            (same_loops && graph.ty(x.args[0]).shape == graph.ty(y.args[0]).shape)
-                .then_some(a)
+            (same_loops && graph.ty(x.args[0]).shape == graph.ty(y.args[0]).shape).then_some(a)
         }
         _ => None,
     }
@@ -217,7 +217,10 @@ impl Merger<'_> {
         let columns = early.columns.filter(|_| early.columns == late.columns);
         if early.size + late.size > MAX_SIZE
             || early.loops + late.loops > MAX_LOOPS
-            || late.follows.iter().any(|&(unit, link)| !may_join(link) && self.leader[unit] == first)
+            || late
+                .follows
+                .iter()
+                .any(|&(unit, link)| !may_join(link) && self.leader[unit] == first)
         {
             return false;
         }

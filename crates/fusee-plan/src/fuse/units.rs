@@ -7,14 +7,14 @@ use fusee_graph::{Graph, Op, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::updates::overwritten;
-use super::{is_generated, storage, table_count};
+use super::{Columns, is_generated, storage, table_count};
 
 /// The loops that a unit or a group runs, over the row-major positions of its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Domain {
     /// Not generated.
     Opaque,
-    /// A scatter, which shares its loops with nothing.
+    /// A scatter, which shares its loops only with a scan that makes its updates.
     Scatter,
     /// One point for each of this many elements.
     Map(usize),
@@ -24,6 +24,8 @@ pub(super) enum Domain {
     Inner { count: usize, node: usize },
     /// A scan over this many points.
     Scan(usize),
+    /// Sums of columns, with values that have an element for each point or, `by_rows`, each row.
+    Tally { shape: Columns, by_rows: bool },
 }
 
 impl Domain {
@@ -31,6 +33,7 @@ impl Domain {
     pub fn streamed(self) -> Option<usize> {
         match self {
             Domain::Map(count) | Domain::Rows { count, .. } | Domain::Scan(count) => Some(count),
+            Domain::Tally { shape, .. } => Some(shape.points()),
             Domain::Opaque | Domain::Scatter | Domain::Inner { .. } => None,
         }
     }
@@ -47,6 +50,8 @@ pub(super) struct Read {
 pub(super) struct Unit {
     pub node: usize,
     pub domain: Domain,
+    /// Its form, if it is a sum of columns.
+    pub columns: Option<Columns>,
     /// The stored values that it reads, its tables first.
     pub reads: Vec<Read>,
     /// The number of operations inlined.
@@ -102,6 +107,7 @@ fn describe(graph: &Graph, anchors: &[bool], index: usize, seen: &mut FxHashSet<
         }
         _ => Domain::Map(count(node.result(0))),
     };
+    let columns = Columns::of(graph, node);
     let whole = if domain == Domain::Opaque {
         node.args.len()
     } else {
@@ -112,11 +118,13 @@ fn describe(graph: &Graph, anchors: &[bool], index: usize, seen: &mut FxHashSet<
         .map(|&arg| Read { value: storage(graph, arg), aligned: false })
         .collect();
 
+    // Within a tally, a sum of columns walks its operand in order too.
+    let sums = |at: usize, position| at == index && position == 0 && columns.is_some();
     let operands = |index: usize, aligned: bool| {
         let args = graph.nodes()[index].args.iter().enumerate().rev();
         args.map(move |(position, &value)| Read {
             value,
-            aligned: aligned && keeps_order(graph, index, position),
+            aligned: aligned && (keeps_order(graph, index, position) || sums(index, position)),
         })
     };
     let mut pending: Vec<Read> = operands(index, true).take(node.args.len() - whole).collect();
@@ -131,7 +139,7 @@ fn describe(graph: &Graph, anchors: &[bool], index: usize, seen: &mut FxHashSet<
             pending.extend(operands(source, read.aligned));
         }
     }
-    Unit { node: index, domain, reads, size: seen.len() + 1, follows: Vec::new() }
+    Unit { node: index, domain, columns, reads, size: seen.len() + 1, follows: Vec::new() }
 }
 
 /// Whether walking a node in row-major order walks this operand in row-major order too.
@@ -152,6 +160,7 @@ fn keeps_order(graph: &Graph, index: usize, position: usize) -> bool {
             .is_sorted(),
         Op::Scan { .. } => position < node.args.len() / 2,
         Op::DynamicUpdateSlice => position == 1,
+        Op::Scatter(scatter) => scatter.unique && position > node.args.len() / 2,
         _ => false,
     }
 }

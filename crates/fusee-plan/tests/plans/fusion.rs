@@ -1,8 +1,9 @@
 //! Which operations share a kernel.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dot, Indexing, Op, Precision, Scatter, Type, Unary, Value,
+    Binary, Builder, DType, Dot, Indexing, Op, Precision, Program, Scatter, Type, Unary, Value,
 };
+use fusee_plan::Target;
 use smallvec::smallvec;
 
 use crate::{f32s, graph, outline, plan, sum};
@@ -171,4 +172,32 @@ fn a_vector_meets_a_matrix_of_any_layout_with_no_copy() {
         [b.add(Op::Dot(Box::new(dot)), args)]
     }));
     assert_eq!(plan.arena_bytes, 4 * 2 * 2000 * 3);
+}
+
+#[test]
+fn sums_of_columns_share_the_pass_that_makes_their_rows() {
+    let plan = plan(graph(&[f32s(&[1024, 1000])], |b, args| {
+        let weights = softmax(b, args[0]);
+        [weights, sum(b, weights, &[0]), sum(b, args[0], &[0])]
+    }));
+    // The second kernel adds up the pieces.
+    assert_eq!(outline(&plan.steps), "kernel kernel");
+}
+
+#[test]
+fn a_repeatable_scatter_stores_no_copy_of_its_updates() {
+    let (table, updates) = (f32s(&[100, 256]), f32s(&[8192, 256]));
+    let types = [table, Type::new(DType::I32, &[8192, 1]), updates.clone()];
+    let indexing = Indexing {
+        window_dims: smallvec![1],
+        collapsed_dims: smallvec![0],
+        indexed_dims: smallvec![0],
+        index_vector_dim: 1,
+        ..Indexing::default()
+    };
+    let combiner = Builder::combiner(Binary::Add, DType::F32);
+    let scatter = Op::Scatter(Box::new(Scatter { indexing, unique: false, combiner }));
+    let program = Program::new("test", graph(&types, |b, args| [b.add(scatter, args)]));
+    let plan = fusee_plan::plan(&program, &Target::GPU).unwrap();
+    assert!(plan.arena_bytes < updates.bytes() / 8, "{} bytes", plan.arena_bytes);
 }

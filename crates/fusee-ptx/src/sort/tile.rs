@@ -12,6 +12,11 @@ use crate::arch::WIDTH;
 /// The most items that a thread holds. Code grows faster than this number does.
 const MOST_PER_THREAD: usize = 9;
 
+/// A sort of at most this many keys cannot fill the card, so more threads take fewer each.
+const FEW_KEYS: usize = 1 << 18;
+const FEW_PER_THREAD: usize = 3;
+const MOST_THREADS: usize = 1024;
+
 /// The bytes of shared memory that a block may have.
 const SHARED_BYTES: usize = 48 * 1024;
 
@@ -30,10 +35,12 @@ pub struct Tiling {
 
 impl Tiling {
     pub fn new(job: &Job) -> Tiling {
-        let most_threads = 1 << (SHARED_BYTES / (MOST_PER_THREAD * job.layout().bytes())).ilog2();
-        let tiles = job.candidates().div_ceil(most_threads * MOST_PER_THREAD);
+        let few = job.rows * job.candidates() <= FEW_KEYS;
+        let most = if few { FEW_PER_THREAD } else { MOST_PER_THREAD };
+        let most_threads = MOST_THREADS.min(1 << (SHARED_BYTES / (most * job.layout().bytes())).ilog2());
+        let tiles = job.candidates().div_ceil(most_threads * most);
         let size = job.candidates().div_ceil(tiles);
-        let threads = size.div_ceil(MOST_PER_THREAD).next_power_of_two();
+        let threads = size.div_ceil(most).next_power_of_two();
         Tiling { tiles, threads, per_thread: size.div_ceil(threads) | 1 }
     }
 

@@ -4,7 +4,9 @@
 //! `FUSEE_TEST_SCALE=large` (or `small`, `medium`) gives them all one scale. A failure names its
 //! seed, and shows the smallest program found that still fails.
 
+mod attention;
 mod device;
+mod loops;
 mod products;
 mod regressions;
 mod stepper;
@@ -13,7 +15,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use fusee_cpu::Cpu;
-use fusee_plan::{Splitting, Sweeping, Target};
+use fusee_plan::{Splitting, Tallying, Target};
 use fusee_runtime::Queue;
 use fusee_sim_device::{BUSY, SimulatedGpu};
 use fusee_testing::{Bounded, Case, Scale};
@@ -55,7 +57,7 @@ fn varied(target: &Target, seed: u64) -> Target {
     Target {
         rows: eager,
         columns: eager,
-        sweeping: Sweeping { narrowest: 2, pieces: 1, ..target.sweeping },
+        tallying: Tallying { narrowest: 2, pieces: 1, ..target.tallying },
         generated_product: 16,
         unrolled_linalg: 2,
         resident_work: 64,

@@ -93,3 +93,44 @@ fn a_window_takes_its_initial_value_once_and_skips_padding() {
         }"#,
     );
 }
+
+#[test]
+fn tallies_sum_columns_beside_rows_and_points() {
+    // A row in part of a warp, in several warps, and of odd length; pieces that end within a step.
+    for (rows, columns) in [(18, 8), (15, 520), (7, 37)] {
+        let (whole, row, column) = (
+            format!("tensor<{rows}x{columns}xi32>"),
+            format!("tensor<{rows}xi32>"),
+            format!("tensor<{columns}xi32>"),
+        );
+        let sum = |name: &str, of: &str, dim: usize, ty: &str| {
+            format!(
+                "%{name} = stablehlo.reduce(%{of} init: %one) applies stablehlo.add \
+                 across dimensions = [{dim}] : ({whole}, tensor<i32>) -> {ty}"
+            )
+        };
+        let one = "%one = stablehlo.constant dense<1> : tensor<i32>";
+        let (totals, bias, scale) =
+            (sum("t", "x", 1, &row), sum("b", "x", 0, &column), sum("s", "y", 0, &column));
+        let results = format!("{whole}, {row}, {column}, {column}");
+        check(&format!(
+            "(%x: {whole}) -> ({results}) {{
+              {one}
+              {totals}
+              %wide = stablehlo.broadcast_in_dim %t, dims = [0] : ({row}) -> {whole}
+              %y = stablehlo.multiply %x, %wide : {whole}
+              {bias}
+              {scale}
+              return %y, %t, %b, %s : {results}
+            }}"
+        ));
+        check(&format!(
+            "(%x: {whole}) -> ({whole}, {column}) {{
+              {one}
+              %y = stablehlo.multiply %x, %x : {whole}
+              {scale}
+              return %y, %s : {whole}, {column}
+            }}"
+        ));
+    }
+}

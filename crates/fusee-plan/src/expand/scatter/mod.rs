@@ -7,13 +7,15 @@ mod rows;
 
 use fusee_graph::{
     Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Indexing, Op, Routine, Scalar,
-    Scatter, Type, Value, Values,
+    Scatter, Type, Value, Values, other_dims,
 };
 use smallvec::smallvec;
 
 use self::rows::Destination;
 use super::{call, take_along};
 
+/// Up to this many rows, every update is applied in its turn, so the result is that of a CPU.
+const MOST_CHAINED_ROWS: usize = 8;
 /// Up to this many rows, comparing every pair is cheaper than the launches that sorting takes.
 const MOST_PAIRED_ROWS: usize = 64;
 const LONGEST_PAIRED_ROW: usize = 1 << 14;
@@ -30,7 +32,14 @@ pub(super) fn make_unique(b: &mut Builder, scatter: &Scatter, args: &[Value]) ->
         return with_one_component(b, scatter, tables, rest[0], &rest[1..]);
     }
     let (destination, keys, rows) = rows::flatten(b, scatter, tables[0], rest[0], &rest[1..]);
-    let Some(merge) = Merge::of(&scatter.combiner) else {
+    let merge = Merge::of(&scatter.combiner);
+    if b.ty(keys).count() <= MOST_CHAINED_ROWS
+        && !matches!(merge, Some(Merge::Last))
+        && let Some(results) = in_turn(b, &scatter.combiner, &destination, tables, keys, &rows)
+    {
+        return results;
+    }
+    let Some(merge) = merge else {
         return in_rounds(b, &destination, tables, keys, &rows);
     };
     let row = b.ty(rows[0]).count() / b.ty(keys).count();
@@ -94,6 +103,35 @@ impl Merge {
     }
 }
 
+/// Each row works out what all the rows of its key make of the table's, and the last one writes it.
+fn in_turn(
+    b: &mut Builder,
+    combiner: &Graph,
+    destination: &Destination,
+    tables: &[Value],
+    keys: Value,
+    rows: &[Value],
+) -> Option<Values> {
+    let shape = b.shape(rows[0]);
+    let mut results: Values =
+        tables.iter().map(|&x| destination.read(b, x, keys, &shape)).collect();
+    let (all_keys, dims) = (b.broadcast(keys, &shape, &[0]), (0..shape.len()).collect::<Dims>());
+    for turn in 0..shape[0] {
+        let mut everywhere = |x| {
+            let row = b.slice_dim(x, 0, turn, turn + 1);
+            b.broadcast(row, &shape, &dims)
+        };
+        let (key, updates) = (everywhere(all_keys), rows.iter().map(|&x| everywhere(x)));
+        let operands: Values = results.iter().copied().chain(updates).collect();
+        let combined = b.map(combiner, &shape, &operands).ok()?;
+        let meets = b.compare(Direction::Eq, all_keys, key);
+        results =
+            combined.iter().zip(results).map(|(&new, old)| b.select(meets, new, old)).collect();
+    }
+    let (_, is_last, _) = merge_pairwise(b, Merge::Last, keys, rows);
+    Some(destination.overwriting().apply(b, tables, keys, is_last, &results))
+}
+
 /// The keys, whether each is the last of its value, and for those rows the merged update.
 type Merged = (Value, Value, Values);
 
@@ -119,8 +157,9 @@ fn merge_pairwise(b: &mut Builder, merge: Merge, keys: Value, rows: &[Value]) ->
     (keys, is_last, smallvec![b.convert(merged, b.dtype(rows[0]))])
 }
 
-/// Sorts the rows by key and scans each chunk of them alone, in one pass. A run that began in an
-/// earlier chunk then takes what it lacks from a scan of the chunks' last rows.
+/// Sorts the rows by key and cuts them into chunks. The rows whose run goes on into the next chunk
+/// are summed first, and a scan of those sums gives each chunk what came before it. A scan of each
+/// chunk then feeds the scatter directly, so every row is read once and none is stored.
 fn merge_sorted(
     b: &mut Builder,
     merge: Merge,
@@ -134,49 +173,46 @@ fn merge_sorted(
     let keys = b.pad_dim(keys, nowhere, 0, 0, (count - given) as i64);
     let (keys, order) = sorted(b, keys);
     let is_last = differs_from_neighbour(b, keys, 1);
-    // Rows that will be dropped all read row 0, which costs no memory traffic.
-    let only_last = |b: &mut Builder, positions| {
-        let first = b.int_like(positions, 0);
-        b.select(is_last, positions, first)
-    };
+    // Rows that are not wanted all read row 0, which costs no memory traffic.
+    let first = b.int_like(order, 0);
     let Merge::By(op, identity) = merge else {
-        let order = only_last(b, order);
+        let order = b.select(is_last, order, first);
         return (keys, is_last, rows.iter().map(|&x| take_rows(b, x, order)).collect());
     };
 
-    let in_order = take_rows(b, rows[0], order);
-    let in_order = b.convert(in_order, identity.dtype);
-    let shape = b.shape(in_order);
-    let with_rows = |outer: &[usize]| [outer, &shape[1..]].concat();
-    let starts = differs_from_neighbour(b, keys, -1);
-    let starts = b.reshape(starts, &[chunks, CHUNK]);
-    let chunked = b.reshape(in_order, &with_rows(&[chunks, CHUNK]));
-    let local = scan_runs(b, op, identity, starts, chunked);
-
-    let last_of_each = |b: &mut Builder, x, shape: &[usize]| {
-        let last = b.slice_dim(x, 1, CHUNK - 1, CHUNK);
-        b.reshape(last, shape)
+    let row = b.shape(rows[0]);
+    let with_rows = |outer: &[usize]| [outer, &row[1..]].concat();
+    let shape = with_rows(&[chunks, CHUNK]);
+    let chunked = |b: &mut Builder, order| {
+        let taken = take_rows(b, rows[0], order);
+        let wide = b.convert(taken, identity.dtype);
+        b.reshape(wide, &shape)
     };
     let chunked_keys = b.reshape(keys, &[chunks, CHUNK]);
-    let tail_keys = last_of_each(b, chunked_keys, &[chunks]);
-    let tails = last_of_each(b, local, &with_rows(&[chunks]));
-    let tail_starts = differs_from_neighbour(b, tail_keys, -1);
-    let carries = scan_runs(b, op, identity, tail_starts, tails);
+    let heads = b.slice_dim(chunked_keys, 1, 0, 1);
+    let heads = b.reshape(heads, &[chunks]);
+    let next_heads = neighbours(b, heads, 1);
+    let awaited = b.broadcast(next_heads, &[chunks, CHUNK], &[0]);
+    let spills = b.compare(Direction::Eq, chunked_keys, awaited);
+    let flat_spills = b.reshape(spills, &[count]);
+    let [spilt, kept] = [[order, first], [first, order]].map(|[a, c]| b.select(flat_spills, a, c));
 
-    let here = b.iota(DType::I32, &[count], 0);
-    let here = only_last(b, here);
-    let local = b.reshape(local, &shape);
-    let local = take_rows(b, local, here);
-    let own_chunk = b.binary_int(Binary::Div, here, CHUNK as i128);
-    let previous = b.binary_int(Binary::Sub, own_chunk, 1);
-    let previous_key = take_along(b, tail_keys, previous, 0);
-    let same_key = b.compare(Direction::Eq, previous_key, keys);
-    let exists = b.compare_int(Direction::Ge, previous, 0);
-    let continues = b.binary(Binary::And, exists, same_key);
-    let continues = b.broadcast(continues, &shape, &[0]);
-    let carry = take_rows(b, carries, previous);
-    let whole = b.binary(op, carry, local);
-    let merged = b.select(continues, whole, local);
+    let (neutral, neutrals) = (b.scalar(identity), b.full(&shape, identity));
+    let (spills, spilt) = (b.broadcast(spills, &shape, &[0, 1]), chunked(b, spilt));
+    let spilt = b.select(spills, spilt, neutrals);
+    let tails = b.reduce(op, spilt, neutral, &[1]);
+    let tail_starts = differs_from_neighbour(b, next_heads, -1);
+    let carries = scan_runs(b, op, identity, tail_starts, tails);
+    let carries = b.pad_dim(carries, neutral, 0, 1, -1);
+    let carries = b.broadcast(carries, &shape, &other_dims(shape.len(), &[&[1]]));
+
+    let (kept, place) = (chunked(b, kept), b.iota(DType::I32, &shape, 1));
+    let (is_head, continued) = (b.compare_int(Direction::Eq, place, 0), b.binary(op, carries, kept));
+    let terms = b.select(is_head, continued, kept);
+    let starts = differs_from_neighbour(b, keys, -1);
+    let starts = b.reshape(starts, &[chunks, CHUNK]);
+    let merged = scan_runs(b, op, identity, starts, terms);
+    let merged = b.reshape(merged, &with_rows(&[count]));
     (keys, is_last, smallvec![b.convert(merged, b.dtype(rows[0]))])
 }
 
@@ -225,9 +261,14 @@ fn sorted(b: &mut Builder, keys: Value) -> (Value, Value) {
 
 /// Whether each key differs from the one `step` places on, or has none there.
 fn differs_from_neighbour(b: &mut Builder, keys: Value, step: i64) -> Value {
-    let no_key = b.scalar(Scalar::from_int(b.dtype(keys), -1));
-    let neighbours = b.pad_dim(keys, no_key, 0, -step, step);
+    let neighbours = neighbours(b, keys, step);
     b.compare(Direction::Ne, keys, neighbours)
+}
+
+/// The key `step` places on from each; past the ends, one that no row has.
+fn neighbours(b: &mut Builder, keys: Value, step: i64) -> Value {
+    let no_key = b.scalar(Scalar::from_int(b.dtype(keys), -1));
+    b.pad_dim(keys, no_key, 0, -step, step)
 }
 
 /// Scans `x` along the last dimension of `starts`, beginning again wherever that is true.

@@ -33,16 +33,48 @@ impl Destination {
         let count = b.ty(keys).count();
         let nowhere = b.full(&[count], self.nowhere());
         let keys = b.select(due, keys, nowhere);
-        let mut rest = b.reshape(keys, &[count, 1]);
+        let indices = self.indices(b, keys);
+        let scatter = Op::Scatter(Box::new(self.scatter.clone()));
+        b.add_multi(scatter, &[tables, &[indices], rows].concat())
+    }
+
+    /// The same destination, at which rows replace what they meet.
+    pub(super) fn overwriting(&self) -> Self {
+        let old = &self.scatter.combiner;
+        let combiner =
+            Builder::region(&old.types(old.parameters()), |_, args| args[args.len() / 2..].into());
+        Self {
+            scatter: Scatter { combiner, ..self.scatter.clone() },
+            radices: self.radices.clone(),
+        }
+    }
+
+    /// What rows of `shape` would meet in `table`.
+    pub(super) fn read(
+        &self,
+        b: &mut Builder,
+        table: Value,
+        keys: Value,
+        shape: &[usize],
+    ) -> Value {
+        let (indexing, rank) = (self.scatter.indexing.clone(), b.ty(table).rank());
+        let mut sizes = Dims::from_elem(1, rank);
+        for (&dim, &size) in indexing.table_window_dims(rank).iter().zip(&shape[1..]) {
+            sizes[dim] = size;
+        }
+        let indices = self.indices(b, keys);
+        b.add(Op::Gather(Box::new(indexing), sizes), &[table, indices])
+    }
+
+    fn indices(&self, b: &mut Builder, keys: Value) -> Value {
+        let mut rest = b.reshape(keys, &[b.ty(keys).count(), 1]);
         let mut digits = Values::new();
         for &weight in &strides(&self.radices)[..self.radices.len() - 1] {
             digits.push(b.binary_int(Binary::Div, rest, weight as i128));
             rest = b.binary_int(Binary::Rem, rest, weight as i128);
         }
         digits.push(rest);
-        let indices = b.concat(&digits, 1);
-        let scatter = Op::Scatter(Box::new(self.scatter.clone()));
-        b.add_multi(scatter, &[tables, &[indices], rows].concat())
+        b.concat(&digits, 1)
     }
 }
 
