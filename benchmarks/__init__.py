@@ -1,0 +1,1 @@
+"""Fusee beside XLA: the programs, their measurement, and the performance page."""

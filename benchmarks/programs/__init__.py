@@ -1,0 +1,1 @@
+"""The programs that are measured. Each module is one group of them."""
