@@ -48,5 +48,19 @@ install_wheel() {
     "$1/bin/python" -m pip install --quiet dist/fusee-*.whl
 }
 
+# Installs NVIDIA's ptxas, nvlink, fatbinary and cuobjdump into .venv, and tells the tests where.
+fetch_cuda_tools() {
+    step "Fetching NVIDIA's assembler and its companions"
+    environment .venv "$PYTHON" --no-deps "nvidia-cuda-nvcc>=13,<14" "nvidia-cuda-cuobjdump>=13,<14"
+    FUSEE_TEST_PTXAS=$(find "$PWD/.venv" -type f -name ptxas -print -quit)
+    [[ -n $FUSEE_TEST_PTXAS ]] || fail "the nvidia-cuda-nvcc package has no ptxas"
+    export FUSEE_TEST_PTXAS
+}
+
+# Whether Debian's LLVM 19 is here, with which the tests make and bundle code for AMD's GPUs.
+has_llvm() {
+    [[ -x /usr/lib/llvm-19/bin/clang-offload-bundler && -x /usr/lib/llvm-19/bin/ld.lld ]]
+}
+
 command -v cargo >/dev/null || fail "Fusee is built with Rust, and cargo is not on the PATH"
 PYTHON=$(find_python 11) || fail "Fusee needs Python 3.11 or newer, with its venv module"
