@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import functools
 import importlib
 import re
 import struct
@@ -150,3 +151,19 @@ def keep_pooling_exact() -> None:
     """
     rules = mlir._platform_specific_lowerings["cuda"]
     rules.pop(windowed_reductions.select_and_gather_add_p, None)
+
+
+@functools.cache
+def let_interrupts_win() -> None:
+    """Have a call that Ctrl-C cancels raise KeyboardInterrupt, and not the runtime's error.
+
+    Python runs a signal's handler only on reaching Python code. Were there none on the error's way,
+    it would pass `except KeyboardInterrupt` by, and the handler would run at some later line.
+    """
+    error: Any = jax.errors.JaxRuntimeError
+    initialise = error.__init__
+
+    def in_python(*arguments: Any, **keywords: Any) -> None:
+        initialise(*arguments, **keywords)
+
+    error.__init__ = in_python

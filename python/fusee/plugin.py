@@ -50,6 +50,7 @@ def _client(platform: str) -> Any:
     from fusee import _hooks
 
     _jax.watch_handlers(platform)
+    _jax.let_interrupts_win()
     options = {"platform": platform, "cpu_devices": _cpu_devices(), **_hooks.addresses()}
     if platform == "cuda":
         _jax.supply_gpu_lowerings()

@@ -7,7 +7,6 @@ use fusee_runtime::{Error, Result};
 
 /// How GPU kernels are generated and assembled. Each field names its word in `FUSEE_CUDA_OPTIONS`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CudaOptions {
     /// `ptxas`: assemble with that program, and not with the driver, which is faster.
     pub ptxas: bool,
@@ -27,7 +26,6 @@ pub struct CudaOptions {
 
 impl CudaOptions {
     /// Reads the values of `FUSEE_CUDA_OPTIONS` and `FUSEE_PTXAS_FLAGS`.
-    #[doc(hidden)]
     pub fn parse(words: &str, ptxas_flags: &str) -> Result<Self> {
         let ptxas_flags = ptxas_flags.split_whitespace().map(str::to_owned).collect();
         let mut options = Self { ptxas_flags, ..Self::default() };
@@ -61,7 +59,6 @@ impl CudaOptions {
 
 /// Where compiled GPU code and tuning results are kept from one process to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Cache {
     /// In `$XDG_CACHE_HOME/fusee`, or else in `~/.cache/fusee`.
     #[default]

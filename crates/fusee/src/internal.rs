@@ -13,13 +13,9 @@ pub use fusee_runtime::{
 };
 
 pub use crate::compile::{Compiled, compile, compile_program, on_deep_stack};
+pub use crate::options::toolchain;
 pub use crate::saved::is_saved;
 use crate::{Saved, Shape};
-
-/// NVIDIA's tools and the disk cache, as `options` set them up.
-pub fn toolchain(options: &crate::Options) -> Arc<fusee_toolchain::Toolchain> {
-    fusee_toolchain::Toolchain::new(&options.cuda_dirs, &options.cuda, &options.cache)
-}
 
 /// How often PTX has been assembled for the client of `device`.
 pub fn assemblies(device: &crate::Device) -> usize {

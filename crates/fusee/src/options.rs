@@ -2,8 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::{Cache, CudaOptions, Error, Result};
+use fusee_toolchain as toolchain;
+
+use crate::{Error, Result};
 
 /// Settings for a [`Client`](crate::Client). Start from [`Options::from_env`] or the default.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,12 +22,95 @@ pub struct Options {
     pub dump: Option<PathBuf>,
     /// `FUSEE_CUDA_DIR`: folders in which to look first for NVIDIA's libraries and tools.
     pub cuda_dirs: Vec<PathBuf>,
-    /// `FUSEE_CUDA_OPTIONS`, `FUSEE_PTXAS_FLAGS` and `FUSEE_AUTOTUNE`: how GPU code is made.
+    /// How GPU code is made.
     pub cuda: CudaOptions,
     /// `FUSEE_CACHE`: `off`, or the folder that keeps compiled GPU code.
     pub cache: Cache,
     /// The share of each GPU's memory that Fusee may take. By default, all of it.
     pub gpu_memory_fraction: Option<f64>,
+}
+
+/// How GPU code is made. Each field names its variable, or its word in `FUSEE_CUDA_OPTIONS`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CudaOptions {
+    /// `ptxas`: assemble with that program, and not with the driver, which is faster.
+    pub ptxas: bool,
+    /// `no-opt`: turn the assembler's optimisations off.
+    pub no_opt: bool,
+    /// `verbose`: print what the assembler reports of each kernel.
+    pub verbose: bool,
+    /// `warn-spills`: warn of each kernel that spills registers to memory.
+    pub warn_spills: bool,
+    /// `print-first` or `print-all`: have kernels print each value that they store.
+    pub print: Option<PrintFrom>,
+    /// `FUSEE_PTXAS_FLAGS`: further arguments for `ptxas`. Giving any selects it.
+    pub ptxas_flags: Vec<String>,
+    /// `FUSEE_AUTOTUNE=1`: time the ways of running each product, convolution and kernel.
+    pub autotune: bool,
+}
+
+/// Which threads of a kernel print the values that they store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PrintFrom {
+    /// The first thread of the first block.
+    FirstThread,
+    /// Every thread.
+    AllThreads,
+}
+
+/// Where compiled GPU code and tuning results are kept from one process to the next.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cache {
+    /// In `$XDG_CACHE_HOME/fusee`, or else in `~/.cache/fusee`.
+    #[default]
+    Home,
+    /// In this folder, which no other user may be able to write to.
+    Folder(PathBuf),
+    /// Nowhere.
+    Off,
+}
+
+impl CudaOptions {
+    /// Both conversions name every field, so a new one on either side must be given to the other.
+    fn of(inner: toolchain::CudaOptions) -> Self {
+        let toolchain::CudaOptions {
+            ptxas,
+            no_opt,
+            verbose,
+            warn_spills,
+            print,
+            ptxas_flags,
+            autotune,
+        } = inner;
+        let print = print.map(|from| match from {
+            fusee_cuda::PrintFrom::FirstThread => PrintFrom::FirstThread,
+            fusee_cuda::PrintFrom::AllThreads => PrintFrom::AllThreads,
+        });
+        Self { ptxas, no_opt, verbose, warn_spills, print, ptxas_flags, autotune }
+    }
+
+    fn inner(&self) -> toolchain::CudaOptions {
+        let Self { ptxas, no_opt, verbose, warn_spills, print, ptxas_flags, autotune } =
+            self.clone();
+        let print = print.map(|from| match from {
+            PrintFrom::FirstThread => fusee_cuda::PrintFrom::FirstThread,
+            PrintFrom::AllThreads => fusee_cuda::PrintFrom::AllThreads,
+        });
+        toolchain::CudaOptions { ptxas, no_opt, verbose, warn_spills, print, ptxas_flags, autotune }
+    }
+}
+
+/// NVIDIA's tools and the disk cache, as `options` set them up.
+pub fn toolchain(options: &Options) -> Arc<toolchain::Toolchain> {
+    let cache = match &options.cache {
+        Cache::Home => toolchain::Cache::Home,
+        Cache::Folder(folder) => toolchain::Cache::Folder(folder.clone()),
+        Cache::Off => toolchain::Cache::Off,
+    };
+    toolchain::Toolchain::new(&options.cuda_dirs, &options.cuda.inner(), &cache)
 }
 
 impl Options {
@@ -43,7 +129,7 @@ impl Options {
         let cuda_dirs = value("FUSEE_CUDA_DIR").map(|dirs| std::env::split_paths(&dirs).collect());
         let [words, flags] =
             ["FUSEE_CUDA_OPTIONS", "FUSEE_PTXAS_FLAGS"].map(|name| text(name).unwrap_or_default());
-        let mut cuda = CudaOptions::parse(&words, &flags)?;
+        let mut cuda = CudaOptions::of(toolchain::CudaOptions::parse(&words, &flags)?);
         cuda.autotune = match text("FUSEE_AUTOTUNE").as_deref() {
             None | Some("0") => false,
             Some("1") => true,

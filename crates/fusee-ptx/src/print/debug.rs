@@ -9,7 +9,6 @@ use super::{Fixed, Printer};
 
 /// Which threads of a kernel print the values that they store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum PrintFrom {
     /// The first thread of the first block.
     FirstThread,

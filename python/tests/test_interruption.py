@@ -1,0 +1,108 @@
+"""Ctrl-C, forks, and running out of memory."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+# `press` sends Ctrl-C soon. An even number never reaches an odd one, so `spin(x, 1)` is endless.
+PRELUDE = """
+    import os, signal, threading
+    def press():
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    def is_interrupted(work):
+        try:
+            press()
+            work()
+        except KeyboardInterrupt:
+            return True
+    @jax.jit
+    def spin(x, target):
+        return jax.lax.while_loop(lambda v: v[0] != target, lambda v: (v * 5 + 2) % 64, x)
+    zeros = np.zeros(4, np.int32)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+
+
+def test_ctrl_c_stops_a_loop_whose_results_are_kept(python):
+    script = """
+    kept = spin(zeros, 1)
+    assert is_interrupted(lambda: np.asarray(kept))
+    # As Jupyter does for each cell.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    kept = spin(zeros, 1)
+    assert is_interrupted(kept.block_until_ready)
+    print(spin(zeros, 2))
+    try:
+        np.asarray(kept)
+    except jax.errors.JaxRuntimeError as error:
+        print(error)
+    """
+    assert python(PRELUDE + script).splitlines() == ["[2 2 2 2]", "CANCELLED: interrupted"]
+
+
+def test_ctrl_c_stops_a_compilation(python):
+    script = """
+    from fusee import _jax
+    # The compiler's search for a handler stands for a stage that takes very long.
+    _jax.ffi_handlers = lambda *_: threading.Event().wait()
+    table = np.arange(4096, dtype=np.float32)
+    call = jax.ffi.ffi_call("slow_to_find", jax.ShapeDtypeStruct(table.shape, table.dtype))
+    lowered = jax.jit(lambda x: call(x + table)).lower(table)
+    assert is_interrupted(lowered.compile)
+    print(spin(zeros, 2))
+    """
+    assert python(PRELUDE + script) == "[2 2 2 2]"
+
+
+def test_a_handler_of_the_users_lets_the_call_end(python):
+    script = """
+    import time
+    spin(zeros, 2).block_until_ready()
+    heard = []
+    signal.signal(signal.SIGINT, lambda *_: heard.append(True))
+    def step(i):
+        time.sleep(0.1)
+        return np.int32(i + 1)
+    def body(i):
+        return jax.pure_callback(step, jax.ShapeDtypeStruct((), np.int32), i)
+    slow = jax.jit(lambda n: jax.lax.while_loop(lambda i: i < n, body, np.int32(0)))
+    slow(0)
+    press()
+    print(slow(13), heard)
+    """
+    assert python(PRELUDE + script) == "13 [True]"
+
+
+def test_a_forked_child_computes_or_is_told_why_not(python):
+    script = """
+    import os, warnings
+    warnings.simplefilter("ignore")
+    count = jax.jit(lambda n: jax.lax.while_loop(lambda i: i < n, lambda i: i + 1, 0))
+    count(5).block_until_ready()
+    if os.fork() == 0:
+        try:
+            print(count(7), jax.jit(lambda m: (m @ m).sum())(np.ones((256, 256), np.float32)))
+        except (RuntimeError, ValueError) as error:
+            print(error)
+        print(end="", flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0 and count(6) == 6
+    """
+    on_cpu = jax.default_backend() == "cpu"
+    assert ("7 1.6777216e+07" if on_cpu else "a forked process cannot use the GPU") in python(
+        script
+    )
+
+
+def test_lack_of_memory_names_the_line_of_the_largest_buffer():
+    def outer(x):
+        return jnp.sort(x[:, None] + x)[7, 7]
+
+    line = f"{__file__}:{outer.__code__.co_firstlineno + 1}"
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED") as error:
+        jax.jit(outer)(np.ones(2**23, np.float32)).block_until_ready()
+    largest = str(error.value).splitlines()[1]
+    assert "256.00 TiB" in largest
+    assert line in largest
+    assert jnp.arange(3).sum() == 3
