@@ -38,6 +38,31 @@ impl Division {
                 }
             }
         }
+        Division::of(rule, axes, mesh.cloned().unwrap_or_default())
+    }
+
+    /// This division, in which the axes of a tensor's `layout` that cut nothing now cut another of
+    /// its dimensions. An all-to-all then keeps the work divided, where a gather would not.
+    pub fn rerouted(&self, rule: &Rule, tensor: usize, layout: &Layout) -> Division {
+        let mut axes = self.axes.clone();
+        for cut in layout.cuts.iter().filter(|_| layout.mesh == self.mesh) {
+            let idle = free(cut, &axes.concat());
+            let fits = |&&factor: &&usize| {
+                let (extent, kind) = rule.factors[factor];
+                let count = Axis::count(&axes[factor]) * Axis::count(&idle);
+                kind == Kind::Kept && extent.is_multiple_of(count)
+            };
+            if let Some(&factor) =
+                rule.tensors[tensor].iter().filter_map(|all| all.first()).find(fits)
+            {
+                axes[factor] = merged([&axes[factor][..], &idle].concat());
+            }
+        }
+        Division::of(rule, axes, Arc::clone(&self.mesh))
+    }
+
+    /// As much of `axes` as can be.
+    fn of(rule: &Rule, mut axes: Vec<Vec<Axis>>, mesh: Arc<[usize]>) -> Division {
         // A tile is a run of its dimension, so a factor is cut only if those before it are used up.
         while let Some(factor) = rule.tensors.iter().flatten().find_map(|factors| {
             let full = |&&factor: &&usize| Axis::count(&axes[factor]) == rule.factors[factor].0;
@@ -45,7 +70,7 @@ impl Division {
         }) {
             axes[*factor].clear();
         }
-        Division { axes, mesh: mesh.cloned().unwrap_or_default() }
+        Division { axes, mesh }
     }
 
     /// The number of different pieces of work.

@@ -11,7 +11,7 @@ use fusee_graph::{
 
 use crate::axes::{after, common, free, merged, named, split};
 use crate::layout::Layout;
-use crate::rules::Rule;
+use crate::rules::{Kind, Rule};
 
 /// The most operations that a program may have, with its calls written out.
 const MAX_OPERATIONS: usize = 1 << 22;
@@ -74,7 +74,7 @@ pub(crate) fn choose(program: &Program) -> Result<Choices> {
     });
     let returned = network.graph(graph, &parameters)?;
     network.equate(&returned, &results);
-    for last in [Turn::Direct, Turn::Usual, Turn::Last] {
+    for last in [Turn::Direct, Turn::Usual, Turn::Broadcast, Turn::Combined] {
         network.settle(last);
     }
 
@@ -133,7 +133,10 @@ enum Turn {
     Direct,
     Usual,
     /// A broadcast: its small operand should not decide how the large result lies.
-    Last,
+    Broadcast,
+    /// The factors that operations combine over. Cutting one costs a collective, so weights that
+    /// are stored that way must not take the axis of a batch.
+    Combined,
 }
 
 #[derive(Default)]
@@ -222,7 +225,10 @@ impl Network {
             op => {
                 let turn = match op {
                     Op::Elementwise(_) | Op::Reshape(_) | Op::Transpose(_) => Turn::Direct,
-                    Op::Broadcast { .. } => Turn::Last,
+                    Op::Broadcast { shape: to, .. } => {
+                        let grows = to.iter().product::<usize>() > graph.ty(node.args[0]).count();
+                        if grows { Turn::Broadcast } else { Turn::Direct }
+                    }
                     _ => Turn::Usual,
                 };
                 let made = turn != Turn::Usual || operands.is_empty();
@@ -289,7 +295,7 @@ impl Network {
                 continue;
             }
             queued[next] = false;
-            for changed in self.links[next].apply(&mut self.tensors) {
+            for changed in self.links[next].apply(&mut self.tensors, last) {
                 let links = self.tensors[changed].links.iter().copied();
                 queue.extend(links.filter(|&link| !std::mem::replace(&mut queued[link], true)));
             }
@@ -311,13 +317,18 @@ struct Claim {
 
 impl Link {
     /// Extends each tensor's cuts by those of the others. Gives the tensors that changed.
-    fn apply(&self, tensors: &mut [Tensor]) -> Vec<usize> {
+    fn apply(&self, tensors: &mut [Tensor], turn: Turn) -> Vec<usize> {
         let cut = self.tensors.iter().map(|&id| &tensors[id].sharding).filter(|s| !s.is_whole());
         let mut meshes = cut.map(|sharding| &sharding.mesh);
         let Some(mesh) = meshes.next().filter(|&first| meshes.all(|m| m == first)).cloned() else {
             return Vec::new();
         };
-        let claims = self.claims(tensors);
+        let mut claims = self.claims(tensors);
+        for (claim, &(_, kind)) in claims.iter_mut().zip(&self.rule.factors) {
+            if kind == Kind::Combined && turn < Turn::Combined {
+                claim.axes.clear();
+            }
+        }
         let mut changed = Vec::new();
         for (&id, dims) in self.tensors.iter().zip(&self.rule.tensors) {
             let mut order: Vec<usize> = (0..dims.len()).collect();

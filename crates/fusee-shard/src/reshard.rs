@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use fusee_graph::{Axis, Binary, Builder, DType, Result, Type, Value};
+use fusee_graph::{Axis, Binary, Builder, DType, Op, Result, Scalar, Type, Value};
 
 use crate::layout::Layout;
 use crate::mesh::Mesh;
@@ -27,6 +27,8 @@ enum Move {
     Gather(usize, Vec<Axis>),
     /// Tiles that were numbered along the first axes are numbered along the second.
     Permute([Vec<Axis>; 2]),
+    /// Axes of this dimension become axes of terms: each part, with nothing around it.
+    Embed(usize, Vec<Axis>),
     /// The first device along these axes holds the tile as its term, and the others nothing.
     Spread(Vec<Axis>),
 }
@@ -51,6 +53,10 @@ fn route(from: &Layout, to: &Layout) -> Vec<Move> {
                 now.cuts[*target].extend(axes);
             }
             Move::Gather(dim, axes) => now.cuts[*dim].retain(|axis| !axes.contains(axis)),
+            Move::Embed(dim, axes) => {
+                now.cuts[*dim].retain(|axis| !axes.contains(axis));
+                now.terms.extend(axes);
+            }
             Move::Permute(_) => now.cuts.clone_from(&goal.cuts),
             Move::Spread(axes) => now.terms.extend(axes),
         }
@@ -103,6 +109,11 @@ fn next_move(now: &Layout, goal: &Layout) -> Option<Move> {
     }
     if let Some(axes) = without(&now.terms, &goal.terms) {
         return Some(Move::Sum(axes));
+    }
+    for dim in dims() {
+        if let Some(last) = now.cuts[dim].last().filter(|last| goal.terms.contains(last)) {
+            return Some(Move::Embed(dim, vec![*last]));
+        }
     }
     if now.cuts == goal.cuts {
         return without(&goal.terms, &now.terms).map(Move::Spread);
@@ -158,6 +169,7 @@ pub(crate) fn cost(ty: &Type, from: &Layout, to: &Layout) -> f64 {
             Move::Swap(_, axes) => (1.0, foreign(axes)),
             Move::Gather(_, axes) => (count(axes), count(axes) - 1.0),
             Move::Permute(_) => (1.0, 1.0),
+            Move::Embed(_, axes) => (count(axes), 0.0),
             Move::Spread(_) => (1.0, 0.0),
         };
         total += if share > 0.0 { share * tile + MEETING } else { 0.0 };
@@ -199,6 +211,15 @@ pub(crate) fn reshard(
             Move::Permute([old, new]) => {
                 let source = |slot| mesh.position(moved(slot, old, Axis::place(new, slot)));
                 b.permute(tile, mesh.table(source))?
+            }
+            Move::Embed(dim, axes) => {
+                let (mut shape, place) = (b.shape(tile), mesh.place(b, axes));
+                let mut args = vec![b.scalar(Scalar::from_int(DType::I64, 0)); shape.len() + 2];
+                let place = b.convert(place, DType::I64);
+                args[dim + 2] = b.binary_int(Binary::Mul, place, shape[*dim] as i128);
+                shape[*dim] *= Axis::count(axes);
+                (args[0], args[1]) = (b.full(&shape, Scalar::from_f64(held, -0.0)), tile);
+                b.add(Op::DynamicUpdateSlice, &args)
             }
             Move::Spread(axes) => {
                 // Only a negative zero leaves every sum as it is.

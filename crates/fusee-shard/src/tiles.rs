@@ -191,21 +191,32 @@ impl Tiles {
                 if (!asked.terms.is_empty() || !has_other_users(at))
                     && (!adds || b.dtype(*tile) == ty.dtype) =>
             {
-                Some((layout, *tile))
+                Some((layout.clone(), *tile))
             }
             _ => None,
         };
-        let terms = operands.iter().enumerate().map(term).collect::<Option<Vec<_>>>();
+        let terms: Vec<_> = operands.iter().enumerate().map(term).collect();
         let linear = adds || matches!(op, Op::Transpose(_) | Op::Reshape(_));
-        let Some(terms) = terms.filter(|_| linear) else { return Ok(None) };
-        let (rule, first) = (self.rule(op, operands, &[ty]), terms[0].0);
+        let Some((first, _)) = terms.iter().flatten().next().filter(|_| linear) else {
+            return Ok(None);
+        };
+        let rule = self.rule(op, operands, &[ty]);
         let division = Division::following(&rule, [(0, first)]);
         let layout = |tensor| division.layout(&rule, tensor, first.terms.clone());
-        if terms.iter().enumerate().any(|(at, term)| *term.0 != layout(at)) {
+        // A scalar that is summed already joins in as one more term, as in the norm of a gradient.
+        let suits = |(at, term): (usize, &Option<(Layout, _)>)| match term {
+            Some((own, _)) => *own == layout(at),
+            None => ty.rank() == 0,
+        };
+        if !terms.iter().enumerate().all(suits) {
             return Ok(None);
         }
-        let (layout, tiles): (_, Values) =
-            (layout(operands.len()), terms.iter().map(|term| term.1).collect());
+        let tile = |(term, &id): (&Option<(_, Value)>, _)| match term {
+            Some((_, tile)) => Ok(*tile),
+            None => self.fetch(b, id, first),
+        };
+        let tiles = terms.iter().zip(operands).map(tile).collect::<Result<Values>>()?;
+        let layout = layout(operands.len());
         let tile = match op {
             Op::Reshape(_) => b.reshape(tiles[0], &layout.tile_shape(&ty.shape)),
             _ => b.try_add(op.clone(), &tiles)?[0],
@@ -228,8 +239,11 @@ impl Tiles {
         let mut candidates = vec![Division::following(rule, of_results)];
         for leader in cut.iter().take(MAX_LEADERS) {
             let division = Division::following(rule, [leader].into_iter().chain(&cut).copied());
-            if !candidates.contains(&division) {
-                candidates.push(division);
+            let rerouted = division.rerouted(rule, leader.0, leader.1);
+            for division in [division, rerouted] {
+                if !candidates.contains(&division) {
+                    candidates.push(division);
+                }
             }
         }
         if candidates.len() == 1 {

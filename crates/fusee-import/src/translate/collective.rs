@@ -29,7 +29,7 @@ pub(super) const NAMES: [&str; 12] = [
 ];
 
 /// Lists of devices.
-type Groups = Vec<Vec<usize>>;
+pub(super) type Groups = Vec<Vec<usize>>;
 
 pub(super) fn translate<'m, 'a>(
     b: &mut Builder,
@@ -40,37 +40,51 @@ pub(super) fn translate<'m, 'a>(
     if let "partition_id" | "replica_id" = name {
         return one(own_id(b, devices, name == "replica_id"));
     }
-    if let "send" | "recv" = name {
-        if step.flag("is_host_transfer")? {
-            return Err(Error::unsupported(format!("{} with the host", step.operation.name)));
-        }
-        let numbering = Numbering::of(devices, step)?;
-        let sources = sources(&listed(devices, step, numbering.ids)?, &numbering, true)?;
+    let transfers = matches!(name, "send" | "recv");
+    if transfers && step.flag("is_host_transfer")? {
+        return Err(Error::unsupported(format!("{} with the host", step.operation.name)));
+    }
+    if devices.count() == 1 && !transfers {
+        return alone(b, step);
+    }
+    let has_channel = channel(step.module, step.operation) > 0;
+    let numbering = Numbering::new(devices, name, has_channel, step.flag("use_global_device_ids")?);
+    let lists = numbering.checked(listed(devices, step)?, name, step)?;
+    if transfers {
+        let sources = sources(&lists, &numbering, true)?;
         let pairs = sources.iter().enumerate().filter_map(|(to, from)| Some([(*from)?, to]));
         return transfer(b, step, pairs.collect());
     }
-    if devices.count() == 1 {
-        return alone(b, step);
-    }
+    perform(b, step, name, &numbering, &lists, &|attribute| step.natural(attribute))
+}
+
+/// The collective `name`, among the devices of `lists`. `dimension` reads one of its attributes.
+pub(super) fn perform(
+    b: &mut Builder,
+    step: &Step,
+    name: &str,
+    numbering: &Numbering,
+    lists: &Groups,
+    dimension: &dyn Fn(&str) -> Result<usize>,
+) -> Result<Values> {
     let has_roots = step.flag("has_dynamic_root")?;
     let operands = step.results.len() + usize::from(has_roots);
     ensure!(step.args.len() == operands, "it needs one result for each operand");
-    let numbering = Numbering::of(devices, step)?;
-    let lists = listed(devices, step, numbering.ids)?;
     if matches!(name, "collective_permute" | "collective_broadcast") && !has_roots {
-        let sources = sources(&lists, &numbering, name == "collective_permute")?;
+        let sources = sources(lists, numbering, name == "collective_permute")?;
         return step.args.iter().map(|&x| receive(b, x, &sources)).collect();
     }
-    let groups = numbering.positions(&lists);
+    let groups = numbering.positions(lists);
     let each = |(position, (&x, result)): (usize, (&Value, &Type))| {
         let x = convert(b, x, result.dtype)?;
         let rank = b.ty(x).rank();
-        let dim = |name| match step.natural(name)? {
+        let dim = |name| match dimension(name)? {
             dim if dim < rank => Ok(dim),
             _ => Err(bad_attribute(name)),
         };
         let combiner = || step.regions::<1>().map(|[combiner]| combiner);
         match name {
+            _ if groups.concat().len() == 1 => Ok(x),
             "all_gather" => b.all_gather(x, dim("all_gather_dim")?, &groups),
             "all_to_all" => {
                 b.all_to_all(x, dim("split_dimension")?, dim("concat_dimension")?, &groups)
@@ -111,7 +125,9 @@ fn own_id(b: &mut Builder, devices: &Devices, replica: bool) -> Value {
 
 /// Among one device, a collective gives that device its own values.
 fn alone(b: &mut Builder, step: &Step) -> Result<Values> {
-    let listed = step.attribute(list_name(step)).and_then(|ids| step.module.integers(ids));
+    let listed = step
+        .attribute(list_name(step.operation.name.base))
+        .and_then(|ids| step.module.integers(ids));
     let ids = listed.unwrap_or_default();
     ensure!(ids.iter().all(|&id| id <= 0), "it names several devices, and the program has one");
     if step.operation.name.is("collective_permute") && ids.is_empty() {
@@ -123,13 +139,17 @@ fn alone(b: &mut Builder, step: &Step) -> Result<Values> {
     Ok(values)
 }
 
-fn list_name(step: &Step) -> &'static str {
-    let pairs = matches!(step.operation.name.base, "collective_permute" | "send" | "recv");
-    if pairs { "source_target_pairs" } else { "replica_groups" }
+/// Whether the lists of the collective `name` are of a source and its target, and not groups.
+fn has_pairs(name: &str) -> bool {
+    matches!(name, "collective_permute" | "send" | "recv")
+}
+
+fn list_name(name: &str) -> &'static str {
+    if has_pairs(name) { "source_target_pairs" } else { "replica_groups" }
 }
 
 /// What the ids in a collective's lists stand for: replicas, partitions or devices.
-struct Numbering {
+pub(super) struct Numbering {
     /// How many ids there are.
     ids: usize,
     /// Sets of devices that communicate apart from each other. Each id has an equal run of each.
@@ -137,12 +157,12 @@ struct Numbering {
 }
 
 impl Numbering {
-    fn of(devices: &Devices, step: &Step) -> Result<Numbering> {
+    pub fn new(devices: &Devices, name: &str, has_channel: bool, is_global: bool) -> Numbering {
         let Devices { replicas, partitions, .. } = *devices;
         let count = devices.count();
         let all: Vec<usize> = (0..count).collect();
-        let (ids, spans) = match step.operation.name.base {
-            _ if channel(step.module, step.operation) <= 0 => {
+        let (ids, spans) = match name {
+            _ if !has_channel => {
                 let replicas_of = |partition| (partition..count).step_by(partitions).collect();
                 (replicas, (0..partitions).map(replicas_of).collect())
             }
@@ -152,14 +172,32 @@ impl Numbering {
             | "collective_reduce"
             | "send"
             | "recv" => (partitions, all.chunks(partitions).map(<[_]>::to_vec).collect()),
-            _ if step.flag("use_global_device_ids")? => (count, vec![all]),
+            _ if is_global => (count, vec![all]),
             _ => (replicas, vec![all]),
         };
-        Ok(Numbering { ids, spans })
+        Numbering { ids, spans }
+    }
+
+    /// `lists`, if they suit the collective `name`. No group at all means one of every id.
+    pub fn checked(&self, mut lists: Groups, name: &str, step: &Step) -> Result<Groups> {
+        let (ids, what) = (self.ids, list_name(name));
+        ensure!(lists.iter().flatten().all(|&id| id < ids), "{what} has an id of {ids} or more");
+        if has_pairs(name) {
+            return Ok(lists);
+        }
+        if lists.is_empty() {
+            lists.push((0..ids).collect());
+        }
+        if name != "collective_broadcast" || step.flag("has_dynamic_root")? {
+            ensure!(lists.concat().len() == ids, "{what} does not list each of {ids} ids once");
+            let is_even = lists.iter().all(|list| list.len() == lists[0].len());
+            ensure!(is_even || name == "all_reduce", "its groups are of unequal sizes");
+        }
+        Ok(lists)
     }
 
     /// The groups of devices that lists of ids stand for.
-    fn positions(&self, lists: &Groups) -> Groups {
+    pub fn positions(&self, lists: &Groups) -> Groups {
         let members = |span: &[usize], list: &[usize]| {
             let run = span.len() / self.ids;
             (0..run).flat_map(|i| list.iter().map(move |id| span[id * run + i])).collect()
@@ -168,11 +206,11 @@ impl Numbering {
     }
 }
 
-/// The operation's lists of ids, each id below `ids`.
-fn listed<'m, 'a>(devices: &Devices<'m, 'a>, step: &Step<'m, 'a>, ids: usize) -> Result<Groups> {
-    let (module, name) = (step.module, list_name(step));
+/// The operation's lists of ids.
+pub(super) fn listed<'m, 'a>(devices: &Devices<'m, 'a>, step: &Step<'m, 'a>) -> Result<Groups> {
+    let (module, name) = (step.module, list_name(step.operation.name.base));
     let attribute = step.attribute(name).ok_or_else(|| bad_attribute(name))?;
-    let mut lists: Groups = match attribute {
+    let lists: Groups = match attribute {
         Attribute::Record(_) => {
             let mesh = devices.mesh(attribute)?;
             let axes = devices.axes(&mesh, module.field(attribute, "axes"))?;
@@ -189,20 +227,6 @@ fn listed<'m, 'a>(devices: &Devices<'m, 'a>, step: &Step<'m, 'a>, ids: usize) ->
         }
         _ => return Err(bad_attribute(name)),
     };
-    ensure!(lists.iter().flatten().all(|&id| id < ids), "{name} has an id of {ids} or more");
-    if name == "replica_groups" {
-        if lists.is_empty() {
-            lists.push((0..ids).collect());
-        }
-        if !step.operation.name.is("collective_broadcast") || step.flag("has_dynamic_root")? {
-            ensure!(lists.concat().len() == ids, "{name} does not list each of {ids} ids once");
-            let is_even = lists.iter().all(|list| list.len() == lists[0].len());
-            ensure!(
-                is_even || step.operation.name.is("all_reduce"),
-                "its groups are of unequal sizes"
-            );
-        }
-    }
     Ok(lists)
 }
 

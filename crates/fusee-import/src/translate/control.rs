@@ -6,7 +6,9 @@ use fusee_graph::{DType, Error, Op, Region, Result, Type, Unary, Value, Values, 
 use super::frame::Access;
 use super::parallel::RUN_PARALLEL;
 use super::step::{Step, bad_attribute};
-use super::{Translator, chlo, collective, custom_call, random, stablehlo, unknown};
+use super::{
+    Translator, chlo, collective, collective_calls, custom_call, random, stablehlo, unknown,
+};
 use crate::check::{Check, Comparison};
 use crate::module::{self, Dialect};
 
@@ -138,7 +140,10 @@ impl<'m, 'a> Translator<'m, 'a> {
             return self.check(step, Comparison::of_target(check));
         }
         self.combiners(step)?;
-        custom_call::translate(self.builder(), target, step)
+        let innermost = self.frames.len() - 1;
+        let b = &mut self.frames[innermost].builder;
+        collective_calls::translate(b, &self.devices, target, step)
+            .unwrap_or_else(|| custom_call::translate(b, target, step))
     }
 
     /// Notes a check. Its two values become results of the test, for the caller to compare.

@@ -5,6 +5,7 @@ mod attention;
 mod bitcast;
 mod chlo;
 mod collective;
+mod collective_calls;
 mod contraction;
 mod control;
 mod cudnn;

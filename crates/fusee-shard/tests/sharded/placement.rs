@@ -45,6 +45,9 @@ fn the_terms_of_an_unreduced_tensor_sum_to_it() {
     let spread = moved(rows, terms);
     assert_eq!(run(&spread, [0, 1, 0, 1].map(|i| given[i])), [[1; 4], [2; 4], [0; 4], [0; 4]]);
     assert_eq!(spread.results[0].device_order(4), [0, 2, 1, 3]);
+    let embedded = moved(r#"@m, [{"y"}, {"x"}]"#, terms);
+    let halves = run(&embedded, [&[1, 2], &[3, 4], &[5, 6], &[7, 8]]);
+    assert_eq!(halves, [[1, 2, 0, 0], [3, 4, 0, 0], [0, 0, 5, 6], [0, 0, 7, 8]]);
 }
 
 #[test]

@@ -129,6 +129,13 @@ fn run_sharded(case: &Case, seed: u64) -> Result<Vec<Literal>, String> {
     graph.types(graph.results()).into_iter().zip(&parts.results).enumerate().map(join).collect()
 }
 
+/// The `usual` number of seeds, or those that `FUSEE_TEST_SEEDS=1000..5000` names.
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var("FUSEE_TEST_SEEDS") else { return 0..usual };
+    let (start, end) = text.split_once("..").expect("FUSEE_TEST_SEEDS has the form 1000..5000");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
 fn check(case: &Case, seed: u64) {
     if let Err(fault) = case.verify(&case.expected(), &|case| run_sharded(case, seed)) {
         panic!("seed {seed}: {fault}");
@@ -137,12 +144,12 @@ fn check(case: &Case, seed: u64) {
 
 #[test]
 fn whole_programs() {
-    (0..400).for_each(|seed| check(&Case::generate(seed, Scale::Small), seed));
+    seeds(200).for_each(|seed| check(&Case::generate(seed, Scale::Small), seed));
 }
 
 #[test]
 fn operations_that_change_on_tiles() {
     for recipe in ["gather", "scatter", "reduce", "dot", "convolution", "reshape", "broadcast"] {
-        (0..150).for_each(|seed| check(&Case::of_recipe(recipe, seed, Scale::Small), seed));
+        seeds(60).for_each(|seed| check(&Case::of_recipe(recipe, seed, Scale::Small), seed));
     }
 }

@@ -79,6 +79,18 @@ fn a_lookup_leaves_a_large_table_where_it_is() {
 }
 
 #[test]
+fn work_along_a_cut_dimension_is_divided_along_another() {
+    let x = matrix("256x256", ROWS);
+    let text = format!(
+        "func.func @main(%x: {x}) -> ({x}) {{
+          %y = stablehlo.reverse %x, dims = [0] : tensor<256x256xf32>
+          return %y : tensor<256x256xf32>
+        }}"
+    );
+    assert_eq!(outline(&partitioned(&text).unwrap()), ["all_to_all f32[4,64,64]"; 2]);
+}
+
+#[test]
 fn an_operation_with_no_rule_says_that_it_gathers() {
     let gathered = |dim: usize| {
         let x = matrix("8x8", ROWS);
