@@ -50,7 +50,8 @@ pub fn run(options: Options) -> Result<u8> {
     progress::stage("Interpreting");
     let expected = fusee_reference::run(graph, &arguments)?;
     let trial = |most: usize| -> Result<(Option<String>, Vec<Rewrite>)> {
-        let (results, made) = limited_to(most, || results(&input, &client.devices()[0], &arguments));
+        let (results, made) =
+            limited_to(most, || results(&input, &client.devices()[0], &arguments));
         let pairs = results?.into_iter().zip(&expected).enumerate();
         let mut differences = pairs.filter_map(|(position, (got, expected))| {
             Some(format!("result {position}, {}", difference(&got, expected, options.tolerance)?))
@@ -64,7 +65,8 @@ pub fn run(options: Options) -> Result<u8> {
         return crate::print("The results agree with the reference's.\n").map(|()| SUCCESS);
     };
     if let (Some(wrong), _) = trial(0)? {
-        let cause = "It differs with no optional rewrite: look at legalisation and code generation.";
+        let cause =
+            "It differs with no optional rewrite: look at legalisation and code generation.";
         return crate::print(&format!("{wrong}\n{cause}\n")).map(|()| FAILURE);
     }
     let (mut good, mut bad) = (0, made.len());
@@ -107,7 +109,8 @@ fn difference(got: &Literal, expected: &Literal, tolerance: f64) -> Option<Strin
     let positions = 0..if expected.bytes().is_empty() { 0 } else { expected.ty().count() };
     let all = positions.clone().flat_map(|at| numbers(expected.get(at)));
     let allowed = tolerance * all.filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most));
-    let is_near = |(x, y): (f64, f64)| x == y || x.is_nan() && y.is_nan() || (x - y).abs() <= allowed;
+    let is_near =
+        |(x, y): (f64, f64)| x == y || x.is_nan() && y.is_nan() || (x - y).abs() <= allowed;
     let at = positions.into_iter().find(|&at| {
         let (x, y) = (got.get(at), expected.get(at));
         x != y && !(dtype.real().is_float() && numbers(x).zip(numbers(y)).all(is_near))

@@ -142,6 +142,17 @@ impl Sweep {
         })
     }
 
+    /// The columns' vectors, each once, though both a product and a sum may use them.
+    pub fn column_vectors(&self) -> Vec<&Vectors> {
+        let (mut all, summed) = (Vec::new(), self.totals.iter().filter_map(Total::vectors));
+        for vectors in self.products().map(|[_, of_column]| of_column).chain(summed) {
+            if !all.contains(&vectors) {
+                all.push(vectors);
+            }
+        }
+        all
+    }
+
     /// The multiplications that go into products and weighted sums at one row and column.
     pub fn depth(&self) -> usize {
         let sums = self.totals.iter().filter_map(Total::vectors);

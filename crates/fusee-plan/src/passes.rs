@@ -5,10 +5,11 @@ use smallvec::smallvec;
 
 use crate::align::align_dot;
 use crate::attention::fuse_attention;
-use crate::expand::expand;
+use crate::expand::{bytes, expand};
 use crate::products::lower_dot;
 use crate::simplify::simplify;
 use crate::split::split;
+use crate::switches::Optional;
 use crate::{Target, contract, epilogues, layouts, loops, panels, recognise};
 
 /// Each round of legalisation takes one step with each operation. Real programs need about four.
@@ -16,33 +17,43 @@ const MAX_ROUNDS: usize = 64;
 
 /// `graph` in the small core of operations that `target` runs.
 pub fn optimise(graph: &Region, target: &Target) -> Result<Region> {
-    let recognise = Pass { concerns: recognise::concerns, rule: &recognise::recognise };
+    let recognise = Pass {
+        concerns: recognise::concerns,
+        rule: &|b, site, args| Ok(site.keep(Optional::Idioms, recognise::recognise(b, site, args)?)),
+    };
+    let lay_out = Pass {
+        concerns: layouts::concerns,
+        rule: &|b, site, args| {
+            Ok(site.keep(Optional::Layouts, layouts::channels_last(b, site, args)))
+        },
+    };
     let legalise =
         Pass { concerns: may_be_illegal, rule: &|b, site, args| legalise(b, site, args, target) };
     let contract = Pass {
         concerns: |op| contract::concerns(op) || epilogues::concerns(op),
         rule: &|b, site, args| {
-            let folded = epilogues::fold(b, site, args, target);
-            Ok(folded.or_else(|| contract::contract(b, site, args)).map(|value| smallvec![value]))
+            let folded = site.keep(Optional::Epilogues, epilogues::fold(b, site, args, target));
+            let joined = || site.keep(Optional::Contraction, contract::contract(b, site, args));
+            Ok(folded.or_else(joined).map(|value| smallvec![value]))
         },
     };
-    let lay_out = Pass {
-        concerns: layouts::concerns,
-        rule: &|b, site, args| Ok(layouts::channels_last(b, site, args)),
+    let quantise = Pass {
+        concerns: bytes::concerns,
+        rule: &|b, site, args| Ok(bytes::quantised(b, site, args, target).map(|x| smallvec![x])),
     };
+    let restructuring: [&Rewriting; 5] = [
+        &|graph| Ok(loops::restructure(graph, target)),
+        &|graph| recognise.run(graph),
+        &|graph| lay_out.run(graph),
+        &|graph| quantise.run(graph),
+        &|graph| Ok(fuse_attention(graph, &target.attention)),
+    ];
 
     let mut graph = simplify(graph)?;
-    if let Some(changed) = loops::restructure(&graph, target) {
-        graph = simplify(&changed)?;
-    }
-    if let Some(changed) = recognise.run(&graph)? {
-        graph = simplify(&changed)?;
-    }
-    if let Some(changed) = lay_out.run(&graph)? {
-        graph = simplify(&changed)?;
-    }
-    if let Some(changed) = fuse_attention(&graph, &target.attention) {
-        graph = simplify(&changed)?;
+    for pass in restructuring {
+        if let Some(changed) = pass(&graph)? {
+            graph = simplify(&changed)?;
+        }
     }
     for _ in 0..MAX_ROUNDS {
         match legalise.run(&graph)? {
@@ -66,7 +77,9 @@ fn legalise(
     target: &Target,
 ) -> Result<Option<Values>> {
     let op = &site.node.op;
-    if let Some(packed) = panels::pack_invariant(b, site, args, target) {
+    if let Some(packed) =
+        site.keep(Optional::Packing, panels::pack_invariant(b, site, args, target))
+    {
         return Ok(Some(smallvec![packed]));
     }
     match op {
@@ -93,10 +106,20 @@ pub(crate) struct Site<'a> {
     pub is_loop_body: bool,
 }
 
+impl Site<'_> {
+    /// The node's `replacement`, unless `pass` is switched off.
+    fn keep<T>(&self, pass: Optional, replacement: Option<T>) -> Option<T> {
+        replacement.filter(|_| pass.may_change(&self.node.op, &self.node.location))
+    }
+}
+
+/// Gives the rewritten graph, if anything changed.
+type Rewriting<'a> = dyn Fn(&Graph) -> Result<Option<Region>> + 'a;
+
 /// Gives the replacement of a node whose operands have become these values, if it has one.
 type Rule<'a> = dyn Fn(&mut Builder, &Site, &[Value]) -> Result<Option<Values>> + 'a;
 
-/// One sweep of a rule over a graph and the control flow within it.
+/// One run of a rule over a graph and the control flow within it.
 struct Pass<'a> {
     /// A graph with no such operation is left alone.
     concerns: fn(&Op) -> bool,
@@ -106,15 +129,15 @@ struct Pass<'a> {
 impl Pass<'_> {
     /// The rewritten graph; `None` if nothing changed.
     fn run(&self, graph: &Graph) -> Result<Option<Region>> {
-        self.sweep(graph, false)
+        self.rewrite(graph, false)
     }
 
-    fn sweep(&self, graph: &Graph, is_loop_body: bool) -> Result<Option<Region>> {
+    fn rewrite(&self, graph: &Graph, is_loop_body: bool) -> Result<Option<Region>> {
         let flows = graph.nodes().iter().filter(|node| is_control_flow(&node.op));
         let regions = flows.flat_map(|node| {
             let is_body = |at: usize| at == 1 && matches!(node.op, Op::While(_));
             let regions = node.op.regions().iter().enumerate();
-            regions.map(move |(at, region)| self.sweep(region, is_body(at)))
+            regions.map(move |(at, region)| self.rewrite(region, is_body(at)))
         });
         let regions: Vec<Option<Region>> = regions.collect::<Result<_>>()?;
         let mut changed = regions.iter().any(Option::is_some);

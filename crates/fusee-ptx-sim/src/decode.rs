@@ -71,11 +71,11 @@ pub struct Product {
     pub format: Format,
     pub into: Vec<usize>,
     pub sums: Vec<usize>,
-    pub lhs: Vec<usize>,
-    pub rhs: Rhs,
+    pub lhs: Factor,
+    pub rhs: Factor,
 }
 
-pub enum Rhs {
+pub enum Factor {
     Registers(Vec<usize>),
     /// A descriptor, and whether the matrix is transposed.
     Shared(usize, bool),
@@ -203,18 +203,24 @@ fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Acti
         (["mma", "sync", "aligned", shape, "row", "col", "f32", ty, _, "f32"], [d, a, b, c]) => {
             let format = Format::named(ty).filter(|f| *shape == format!("m16n8k{}", f.depth()))?;
             let (into, sums) = (values(d, 4, names)?, values(c, 4, names)?);
-            let (lhs, rhs) = (values(a, 4, names)?, Rhs::Registers(values(b, 2, names)?));
+            let (lhs, rhs) = (values(a, 4, names)?, values(b, 2, names)?);
+            let [lhs, rhs] = [lhs, rhs].map(Factor::Registers);
             Action::Multiply(Product { format, into, sums, lhs, rhs })
         }
         (
             ["wgmma", "mma_async", "sync", "aligned", shape, "f32", ty @ ("f16" | "bf16"), _],
-            [d, a, descriptor, adds @ ("0" | "1"), "1", "1", transposed @ ("0" | "1")],
+            [d, a, b, adds @ ("0" | "1"), "1", "1", transposed @ ..],
         ) => {
             let columns: usize = shape.strip_prefix("m64n")?.strip_suffix("k16")?.parse().ok()?;
-            let (into, lhs) = (values(d, columns / 2, names)?, values(a, 4, names)?);
+            let into = values(d, columns / 2, names)?;
             let sums =
                 if *adds == "1" { into.clone() } else { vec![names.value("0")?; into.len()] };
-            let rhs = Rhs::Shared(names.register(descriptor)?, *transposed == "1");
+            let (lhs, is_transposed) = match *transposed {
+                [flag] => (Factor::Registers(values(a, 4, names)?), flag == "1"),
+                ["0", flag] => (Factor::Shared(names.register(a)?, false), flag == "1"),
+                _ => return None,
+            };
+            let rhs = Factor::Shared(names.register(b)?, is_transposed);
             Action::Multiply(Product { format: Format::named(ty)?, into, sums, lhs, rhs })
         }
         (["ld", "param", "u64"], [into, from]) => Action::Compute {

@@ -44,39 +44,34 @@ impl Format {
             Format::TensorFloat => f32::from_bits(word as u32 & !0x1fff),
         }
     }
-
-    /// Element `k` of one of eight rows or columns, which lie in two registers.
-    fn of_fragment(self, registers: [&Lanes; 2], line: usize, k: usize) -> f32 {
-        let word = k / self.packed();
-        self.element(registers[word / 4][4 * line + word % 4], k % self.packed())
-    }
 }
 
-/// Adds to each register of `sums` its part of `lhs` times the matrix that `rhs(column, k)` gives.
-pub fn multiply(
-    format: Format,
-    lhs: [&Lanes; 4],
-    rhs: impl Fn(usize, usize) -> f32,
-    sums: &mut [Lanes],
-) {
+/// The rows of a left factor, or the columns of a right one, with zeros past their depth.
+pub type Lines = Vec<[f32; 16]>;
+
+/// Adds to each register of `sums` its part of a product.
+pub fn multiply(rows: &[[f32; 16]], columns: &Lines, sums: &mut [Lanes]) {
     for (position, sums) in sums.iter_mut().enumerate() {
-        let half = position / 2 % 2;
         for (lane, sum) in sums.iter_mut().enumerate() {
-            let column = position / 4 * 8 + lane % 4 * 2 + position % 2;
-            let term = |k| {
-                let left = format.of_fragment([lhs[half], lhs[half + 2]], lane / 4, k);
-                f64::from(left) * f64::from(rhs(column, k))
-            };
-            let total =
-                f64::from(f32::from_bits(*sum as u32)) + (0..format.depth()).map(term).sum::<f64>();
+            let row = &rows[position / 2 % 2 * 8 + lane / 4];
+            let column = &columns[position / 4 * 8 + lane % 4 * 2 + position % 2];
+            let terms = row.iter().zip(column).map(|(&x, &y)| f64::from(x) * f64::from(y));
+            let total = f64::from(f32::from_bits(*sum as u32)) + terms.sum::<f64>();
             *sum = (total as f32).to_bits().into();
         }
     }
 }
 
-/// The right factor of an `mma`.
-pub fn in_registers(format: Format, rhs: [&Lanes; 2]) -> impl Fn(usize, usize) -> f32 {
-    move |column, k| format.of_fragment(rhs, column, k)
+/// A factor that has eight lines in each two of its `registers`, the first halves of all first.
+pub fn in_registers(format: Format, registers: &[&Lanes]) -> Lines {
+    let groups = registers.len() / 2;
+    let element = |line: usize, k: usize| {
+        let word = k / format.packed();
+        let lanes = registers[word / 4 * groups + line / 8];
+        format.element(lanes[line % 8 * 4 + word % 4], k % format.packed())
+    };
+    let line = |line| array::from_fn(|k| if k < format.depth() { element(line, k) } else { 0.0 });
+    (0..8 * groups).map(line).collect()
 }
 
 fn row(memory: &mut Memory<'_>, address: u64, thread: usize) -> Result<[u16; 8], Problem> {
@@ -85,14 +80,14 @@ fn row(memory: &mut Memory<'_>, address: u64, thread: usize) -> Result<[u16; 8],
     Ok(array::from_fn(|at| u16::from_le_bytes([bytes[2 * at], bytes[2 * at + 1]])))
 }
 
-/// The right factor of a `wgmma`, which has `columns` and lies where `descriptor` says. Only the
+/// The first `columns` lines of a factor of a `wgmma`, which lies where `descriptor` says. Only the
 /// swizzle of 128 bytes is simulated.
 pub fn in_shared(
     memory: &mut Memory<'_>,
     format: Format,
     (descriptor, is_transposed): (u64, bool),
     (columns, thread): (usize, usize),
-) -> Result<impl Fn(usize, usize) -> f32 + use<>, Problem> {
+) -> Result<Lines, Problem> {
     let [start, leading, stride] = [0, 16, 32].map(|shift| (descriptor >> shift & 0x3fff) * 16);
     if descriptor >> 46 != 1 << 16 {
         return Err(Problem::Limit("a matrix descriptor has a layout that is not simulated"));
@@ -110,7 +105,7 @@ pub fn in_shared(
             elements[column][k] = format.element(bits.into(), 0);
         }
     }
-    Ok(move |column: usize, k: usize| elements[column][k])
+    Ok(elements)
 }
 
 /// The four matrices of an `ldmatrix`, whose rows start at the lanes' `addresses`.

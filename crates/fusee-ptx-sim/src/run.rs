@@ -2,8 +2,8 @@
 
 use std::array;
 
-use crate::decode::{Action, Instruction, Product, Rhs, Shuffle, Space, Transfer, Usage};
-use crate::matrix;
+use crate::decode::{Action, Factor, Instruction, Product, Shuffle, Space, Transfer, Usage};
+use crate::matrix::{self, Format, Lines};
 use crate::memory::Memory;
 use crate::parse::Slot;
 use crate::{Fault, Kernel, Lanes, Problem, WIDTH};
@@ -195,40 +195,38 @@ impl Warp {
         Ok(())
     }
 
+    /// The first `count` rows of a left factor, or columns of a right one.
+    fn factor(
+        &self,
+        format: Format,
+        factor: &Factor,
+        count: usize,
+        memory: &mut Memory<'_>,
+    ) -> Result<Lines, Problem> {
+        match *factor {
+            Factor::Registers(ref registers) => {
+                let words = registers.iter().map(|&register| self.read(register, ALL));
+                Ok(matrix::in_registers(format, &words.collect::<Result<Vec<_>, _>>()?))
+            }
+            Factor::Shared(descriptor, is_transposed) => {
+                let layout = (self.read(descriptor, ALL)?[0], is_transposed);
+                matrix::in_shared(memory, format, layout, (count, self.number * WIDTH))
+            }
+        }
+    }
+
     fn multiply(&mut self, product: &Product, memory: &mut Memory<'_>) -> Result<(), Problem> {
-        let read = |registers: &[usize]| -> Result<Vec<&Lanes>, Problem> {
-            registers.iter().map(|&register| self.read(register, ALL)).collect()
-        };
-        let is_chained =
-            matches!(product.rhs, Rhs::Shared(..)) && self.in_flight.contains(&product.sums[0]);
-        if !is_chained {
-            read(&product.sums)?;
+        let is_async = matches!(product.rhs, Factor::Shared(..));
+        if !(is_async && self.in_flight.contains(&product.sums[0])) {
+            product.sums.iter().try_for_each(|&sum| self.read(sum, ALL).map(drop))?;
         }
         let mut sums: Vec<Lanes> = product.sums.iter().map(|&sum| self.registers[sum]).collect();
-        let (format, lhs) = (product.format, read(&product.lhs)?);
-        let lhs = array::from_fn(|word| lhs[word]);
-        match product.rhs {
-            Rhs::Registers(ref rhs) => {
-                let rhs = read(rhs)?;
-                matrix::multiply(
-                    format,
-                    lhs,
-                    matrix::in_registers(format, [rhs[0], rhs[1]]),
-                    &mut sums,
-                );
-            }
-            Rhs::Shared(descriptor, is_transposed) => {
-                let layout = (self.read(descriptor, ALL)?[0], is_transposed);
-                let rhs = matrix::in_shared(
-                    memory,
-                    format,
-                    layout,
-                    (2 * sums.len(), self.number * WIDTH),
-                )?;
-                matrix::multiply(format, lhs, rhs, &mut sums);
-                self.in_flight.extend(&product.into);
-            }
-        }
+        // Of 64 rows in shared memory, each of four warps has 16.
+        let first = if let Factor::Shared(..) = product.lhs { self.number % 4 * 16 } else { 0 };
+        let lhs = self.factor(product.format, &product.lhs, first + 16, memory)?;
+        let rhs = self.factor(product.format, &product.rhs, 2 * sums.len(), memory)?;
+        matrix::multiply(&lhs[first..], &rhs, &mut sums);
+        self.in_flight.extend(product.into.iter().filter(|_| is_async));
         product.into.iter().zip(sums).for_each(|(&into, lanes)| self.write(into, lanes));
         self.in_flight.iter().for_each(|&register| self.defined[register] = 0);
         Ok(())

@@ -91,6 +91,7 @@ impl Builder {
             warps,
             tasks,
             scratch: self.peak_scratch,
+            length: None,
             body,
             regs: self.regs,
         }
@@ -323,7 +324,7 @@ impl Builder {
     /// Adds `product`, which has no results yet, and gives them.
     pub fn multiply(&mut self, mut product: super::Multiply) -> Regs {
         let (ty, depth) = (Ty { kind: Kind::F32, varying: true }, self.frames.len() - 1);
-        product.lhs.iter_mut().chain(&mut product.sums).for_each(|reg| *reg = self.splat(*reg));
+        product.sums.iter_mut().for_each(|reg| *reg = self.splat(*reg));
         product.results = product.sums.iter().map(|_| self.fresh(ty, depth, None)).collect();
         let results = Regs::from_slice(&product.results);
         self.push(Stmt::Multiply(Box::new(product)));

@@ -79,7 +79,7 @@ impl Checker<'_> {
                     regs.len().is_multiple_of(8)
                         && regs.iter().all(|&reg| ty(reg) == Ty { kind, varying: true })
                 };
-                is_matrix(&product.lhs, if is_wide { Kind::F32 } else { Kind::I32 })
+                is_matrix(product.lhs.registers(), if is_wide { Kind::F32 } else { Kind::I32 })
                     && is_matrix(&product.sums, Kind::F32)
                     && product.results.len() == product.sums.len()
                     && function.warps.is_multiple_of(4)

@@ -30,6 +30,31 @@ pub struct Panels {
     pub lines: u32,
 }
 
+/// The left factor of a [`Multiply`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Left {
+    /// Weights for the lines of the right factor, which are its rows.
+    ///
+    /// They must be computed in the loop that uses them: `ptxas` 13.0 can overwrite the registers
+    /// of a left factor that no trip changes.
+    Registers(Vec<Reg>),
+    /// Lines, of which each warp has the next 16, with this many bytes and then zeros up to a
+    /// multiple of 32. The lines of the right factor are its columns.
+    Lines(Panels, u32),
+}
+
+impl Left {
+    /// Its registers, if it has any.
+    pub fn registers(&self) -> &[Reg] {
+        if let Left::Registers(registers) = self { registers } else { &[] }
+    }
+
+    /// Where it is in scratch memory, if it is there.
+    pub fn panels(&self) -> Option<Panels> {
+        if let Left::Lines(panels, _) = *self { Some(panels) } else { None }
+    }
+}
+
 /// `results = sums + lhs * rhs`. Every warp of a task must run it, with the same `rhs`, and their
 /// number must be a multiple of four.
 ///
@@ -40,11 +65,9 @@ pub struct Multiply {
     /// The type of `lhs` and `rhs`.
     pub factors: Factors,
     /// The left factor.
-    pub lhs: Vec<Reg>,
+    pub lhs: Left,
     /// The right factor.
     pub rhs: Panels,
-    /// Whether the lines of `rhs` are its columns, and not its rows.
-    pub transposed: bool,
     /// `F32` values.
     pub sums: Vec<Reg>,
     /// The registers that are defined.
@@ -54,6 +77,7 @@ pub struct Multiply {
 impl Multiply {
     /// The registers that the statement reads.
     pub fn operands(&self) -> impl Iterator<Item = Reg> {
-        self.lhs.iter().chain(&self.sums).copied().chain([self.rhs.index])
+        let panels = self.lhs.panels().into_iter().chain([self.rhs]);
+        self.lhs.registers().iter().chain(&self.sums).copied().chain(panels.map(|p| p.index))
     }
 }

@@ -12,6 +12,7 @@ mod check;
 mod eval;
 mod interpret;
 mod matrix;
+mod pieces;
 mod print;
 mod simplify;
 
@@ -19,7 +20,7 @@ pub use builder::{Builder, Machine, Regs};
 pub use check::check;
 pub use eval::evaluate;
 pub use interpret::{Fault, address, interpret};
-pub use matrix::{Factors, Multiply, PANEL_BYTES, Panels};
+pub use matrix::{Factors, Left, Multiply, PANEL_BYTES, Panels};
 
 use smallvec::SmallVec;
 
@@ -435,6 +436,8 @@ pub struct Function {
     pub tasks: u64,
     /// Bytes of scratch memory for each task.
     pub scratch: u32,
+    /// The value of the last argument, if that is a length and not one of the plan's places.
+    pub length: Option<u64>,
     /// What each warp runs.
     pub body: Vec<Stmt>,
     regs: Vec<RegInfo>,

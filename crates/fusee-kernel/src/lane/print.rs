@@ -90,12 +90,18 @@ impl Function {
                     writeln!(f, "{indent}  Yield {}", list(&branch.otherwise.yields))?;
                 }
                 Stmt::Multiply(product) => {
-                    let super::Multiply { factors, lhs, rhs, transposed, sums, results } =
-                        &**product;
-                    let [results, sums, lhs] = [results, sums, lhs].map(|regs| list(regs));
-                    let (index, mark) = (self.name(rhs.index), if *transposed { "'" } else { "" });
-                    let rhs = format!("scratch[{index} + {}]{mark}", rhs.offset);
-                    writeln!(f, "{results} = Multiply {factors:?} ({sums}) + ({lhs}) * {rhs}")?;
+                    let place = |at: super::Panels| {
+                        format!("scratch[{} + {}]", self.name(at.index), at.offset)
+                    };
+                    let lhs =
+                        product.lhs.panels().map_or_else(|| list(product.lhs.registers()), place);
+                    let (results, sums, rhs) =
+                        (list(&product.results), list(&product.sums), place(product.rhs));
+                    writeln!(
+                        f,
+                        "{results} = Multiply {:?} ({sums}) + ({lhs}) * {rhs}",
+                        product.factors
+                    )?;
                 }
                 Stmt::Fetch(accesses) => {
                     let [to, from] = &**accesses;

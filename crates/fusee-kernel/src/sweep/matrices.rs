@@ -1,7 +1,7 @@
 //! A sweep on matrix units.
 //!
-//! Each warp keeps 16 rows in registers: their vectors, the tile and the totals, all laid out as
-//! [`Multiply`] has them. The columns' vectors pass through scratch memory, where the next tile's
+//! Each warp keeps 16 rows of the tile and of the totals in registers, laid out as [`Multiply`] has
+//! them. The rows' vectors stay in scratch memory, and the columns' pass through it: the next tile's
 //! arrive while this one's are used.
 
 use fusee_graph::{DType, Elementwise, Fold, Sweep, Term, Type, Vectors, View};
@@ -10,7 +10,7 @@ use super::body::{self, Point};
 use super::task::{Spot, Task, count};
 use crate::element::{self, Element};
 use crate::lane::{Access, Base, Binary, Builder, Expr, Factors, Function, Kind, Mask, Multiply};
-use crate::lane::{PANEL_BYTES, Panels, Reg, Regs, Relation, Shuffle};
+use crate::lane::{Left, PANEL_BYTES, Panels, Reg, Regs, Relation, Shuffle};
 
 /// The rows of a warp.
 const ROWS: usize = 16;
@@ -44,13 +44,9 @@ pub(super) fn lower(
     cache: usize,
 ) -> Function {
     let (b, mut staged, mut line_bytes) = (&mut builder, Vec::new(), 0);
-    let summed = sweep.totals.iter().filter_map(|total| total.vectors());
-    for vectors in sweep.products().map(|[_, of_column]| of_column).chain(summed) {
-        if staged.iter().all(|&(known, _)| known != vectors) {
-            staged.push((vectors, line_bytes * columns));
-            let bytes = vectors.length * operands[vectors.view.tensor].dtype.size();
-            line_bytes += bytes.next_multiple_of(PANEL_BYTES);
-        }
+    for vectors in sweep.column_vectors() {
+        staged.push((vectors, line_bytes * columns));
+        line_bytes += super::line_bytes(vectors, operands);
     }
     let matrices: usize = sweep.batch.iter().product();
     let fitting = (cache / (line_bytes * sweep.columns)).min(matrices);
@@ -74,7 +70,7 @@ pub(super) fn lower(
     let (thread, pair) = (b.add(first_lane, lane), b.add(place, place));
     let this = Lowering { task, warps, columns, thread, rows, pair, staged, stage_bytes };
 
-    let held: Vec<Regs> = sweep.terms.iter().map(|term| this.row_vectors(b, term)).collect();
+    let held: Vec<_> = sweep.terms.iter().map(|term| this.hold(b, term)).collect();
     let start = |total: &fusee_graph::Total| {
         let count = total.vectors().map_or(2, |vectors| vectors.length.next_multiple_of(16) / 2);
         Regs::from_elem(body::identity(b, &total.fold, Kind::F32), count)
@@ -85,7 +81,7 @@ pub(super) fn lower(
         start.iter().map(|total| regs.by_ref().take(total.len()).collect()).collect::<State>()
     };
     let tiles = |b: &mut Builder, first: Reg, end: Reg, state: &[Reg]| {
-        this.fetch(b, first);
+        this.fetch_tile(b, first);
         count(b, (first, end, 1), state, |b, tile, state| {
             // Past this barrier the tile has arrived, and no warp reads the other stage any more.
             b.arrive();
@@ -93,7 +89,7 @@ pub(super) fn lower(
             let next = b.binary_int(Binary::Add, tile, 1);
             let is_wanted = b.compare(Relation::Lt, next, end);
             b.when(is_wanted, &[], |b| {
-                this.fetch(b, next);
+                this.fetch_tile(b, next);
                 Regs::new()
             });
             this.tile(b, tile, &held, unflatten(state)).into_iter().flatten().collect()
@@ -145,74 +141,85 @@ impl Lowering<'_> {
         (!is_sure).then(|| b.compare_int(Relation::Lt, spot.column, limit))
     }
 
-    /// The rows' vectors as a matrix, filled up with zeros, if `term` is a product.
-    fn row_vectors(&self, b: &mut Builder, term: &Term) -> Regs {
-        let Term::Product([Vectors { view, length }, _]) = term else { return Regs::new() };
-        let (kind, view) =
-            (element::storage(self.task.dtype(view)).kind, View { column: 1, ..view.clone() });
-        let pairs = (0..length.next_multiple_of(16) / 2).step_by(2).flat_map(|position| {
-            let spot = self.spot(position, self.pair);
-            let exists = self.within(b, spot, *length, spot.beyond + 8 <= *length);
-            let (access, mask) = (self.task.operand(b, &view, spot), where_all(b, [exists]));
-            b.load(kind, 2, Access { mask, align: 2 * access.size, ..access })
-        });
-        pairs.collect()
-    }
-
     fn stage(&self, b: &mut Builder, tile: Reg) -> Reg {
         let parity = b.binary_int(Binary::And, tile, 1);
         b.binary_int(Binary::Mul, parity, self.stage_bytes as i64)
     }
 
-    /// Starts to copy the vectors of a tile's columns into its stage, filled up with zeros.
-    fn fetch(&self, b: &mut Builder, tile: Reg) {
-        let (task, columns) = (&self.task, self.task.sweep.columns);
-        let chunks = PANEL_BYTES / CHUNK;
+    /// Starts to copy the vectors of a tile's columns into its stage.
+    fn fetch_tile(&self, b: &mut Builder, tile: Reg) {
+        let first = b.binary_int(Binary::Mul, tile, self.columns as i64);
+        for &(vectors, _) in &self.staged {
+            let to = self.staged(b, tile, vectors);
+            self.fetch(b, vectors, vectors.view.column, (first, self.task.sweep.columns), to);
+        }
+    }
+
+    /// Starts to copy `vectors`, which are `step` apart, from the `first` on. What lies past the end
+    /// of one, or past their `count`, is filled with zeros.
+    fn fetch(
+        &self,
+        b: &mut Builder,
+        vectors: &Vectors,
+        step: usize,
+        (first, count): (Reg, usize),
+        to: Panels,
+    ) {
+        let (size, chunks) = (self.task.dtype(&vectors.view).size(), PANEL_BYTES / CHUNK);
         let line = b.binary_int(Binary::DivUnsigned, self.thread, chunks as i64);
-        let chunk = b.binary_int(Binary::And, self.thread, chunks as i64 - 1);
-        let key = b.binary_int(Binary::And, line, chunks as i64 - 1);
+        let [chunk, key] =
+            [self.thread, line].map(|n| b.binary_int(Binary::And, n, chunks as i64 - 1));
         let slot = b.binary(Binary::Xor, self.thread, key);
-        let (slot, stage) = (b.binary_int(Binary::Mul, slot, CHUNK as i64), self.stage(b, tile));
-        let (to, first) =
-            (b.add(slot, stage), b.binary_int(Binary::Mul, tile, self.columns as i64));
-        let column = b.add(first, line);
-        for &(Vectors { view, length }, start) in &self.staged {
-            let size = task.dtype(view).size();
-            let by_chunk = View { row: CHUNK / size, ..view.clone() };
-            for panel in 0..(length * size).div_ceil(PANEL_BYTES) {
-                let left = length * size / CHUNK - panel * chunks;
-                let has_chunk =
-                    (left < chunks).then(|| b.compare_int(Relation::Lt, chunk, left as i64));
-                for beyond in (0..self.columns).step_by(self.warps * 32 / chunks) {
-                    let spot = Spot { row: chunk, across_lanes: false, column, beyond };
-                    let exists =
-                        self.within(b, spot, columns, columns.is_multiple_of(self.columns));
-                    let mut from = task.operand(b, &by_chunk, spot);
-                    from.offset += (panel * PANEL_BYTES) as i64;
-                    from.mask = where_all(b, [has_chunk, exists]);
-                    let offset = (start + (panel * self.columns + beyond) * PANEL_BYTES) as i64;
-                    let to = Access { index: Some(to), offset, ..Access::new(Base::Scratch, 1) };
-                    b.fetch(to, from);
-                }
+        let slot = b.binary_int(Binary::Mul, slot, CHUNK as i64);
+        let (index, column, lines) = (b.add(slot, to.index), b.add(first, line), to.lines as usize);
+        let by_chunk = View { row: CHUNK / size, column: step, ..vectors.view.clone() };
+        for panel in 0..(vectors.length * size).div_ceil(PANEL_BYTES) {
+            let left = vectors.length * size / CHUNK - panel * chunks;
+            let has_chunk =
+                (left < chunks).then(|| b.compare_int(Relation::Lt, chunk, left as i64));
+            for beyond in (0..lines).step_by(self.warps * 32 / chunks) {
+                let spot = Spot { row: chunk, across_lanes: false, column, beyond };
+                let exists = self.within(b, spot, count, count.is_multiple_of(lines));
+                let mut from = self.task.operand(b, &by_chunk, spot);
+                from.offset += (panel * PANEL_BYTES) as i64;
+                from.mask = where_all(b, [has_chunk, exists]);
+                let offset = i64::from(to.offset) + ((panel * lines + beyond) * PANEL_BYTES) as i64;
+                b.fetch(
+                    Access { index: Some(index), offset, ..Access::new(Base::Scratch, 1) },
+                    from,
+                );
             }
         }
     }
 
-    /// A product with the staged `vectors` of a tile.
+    /// Where the `vectors` of a tile's columns are.
+    fn staged(&self, b: &mut Builder, tile: Reg, vectors: &Vectors) -> Panels {
+        let start = self.staged.iter().find(|staged| staged.0 == vectors).map_or(0, |s| s.1);
+        Panels { index: self.stage(b, tile), offset: start as u32, lines: self.columns as u32 }
+    }
+
+    /// A product with the `vectors` of a tile's columns.
     fn multiply(
         &self,
         b: &mut Builder,
         tile: Reg,
+        lhs: Left,
         vectors: &Vectors,
-        lhs: &[Reg],
         sums: &[Reg],
     ) -> Multiply {
-        let start = self.staged.iter().find(|staged| staged.0 == vectors).map_or(0, |s| s.1);
-        let rhs =
-            Panels { index: self.stage(b, tile), offset: start as u32, lines: self.columns as u32 };
-        let factors = factors(self.task.dtype(&vectors.view));
-        let (lhs, sums) = (lhs.to_vec(), sums.to_vec());
-        Multiply { factors, lhs, rhs, transposed: false, sums, results: Vec::new() }
+        let (factors, rhs) =
+            (factors(self.task.dtype(&vectors.view)), self.staged(b, tile, vectors));
+        Multiply { factors, lhs, rhs, sums: sums.to_vec(), results: Vec::new() }
+    }
+
+    /// Starts to copy the rows' vectors to where they stay, if `term` is a product.
+    fn hold(&self, b: &mut Builder, term: &Term) -> Option<Left> {
+        let (Term::Product([vectors, _]), task) = (term, &self.task) else { return None };
+        let bytes = vectors.length * task.dtype(&vectors.view).size();
+        let offset = b.reserve((task.height * bytes.next_multiple_of(PANEL_BYTES)) as u32) as u32;
+        let to = Panels { index: b.int(Kind::I32, 0), offset, lines: task.height as u32 };
+        self.fetch(b, vectors, vectors.view.row, (task.first_row, task.sweep.rows), to);
+        Some(Left::Lines(to, bytes as u32))
     }
 
     /// The element of a term that is neither a product nor the peak, at a position in the tile.
@@ -244,7 +251,7 @@ impl Lowering<'_> {
     }
 
     /// Takes in one tile. `held` has the rows' vectors for each term.
-    fn tile(&self, b: &mut Builder, tile: Reg, held: &[Regs], mut state: State) -> State {
+    fn tile(&self, b: &mut Builder, tile: Reg, held: &[Option<Left>], mut state: State) -> State {
         let (sweep, points) = (self.task.sweep, self.columns / 2);
         let first = b.binary_int(Binary::Mul, tile, self.columns as i64);
         let column = b.add(first, self.pair);
@@ -253,9 +260,9 @@ impl Lowering<'_> {
             (0..points).for_each(|position| drop(self.term(b, term, position, column)));
         }
         let zeros = vec![body::identity(b, &Fold::Sum, Kind::F32); points];
-        let product = |(term, held): (&Term, &Regs)| {
+        let product = |(term, held): (&Term, &Option<Left>)| {
             let Term::Product([_, vectors]) = term else { return None };
-            Some(Multiply { transposed: true, ..self.multiply(b, tile, vectors, held, &zeros) })
+            Some(self.multiply(b, tile, held.clone()?, vectors, &zeros))
         };
         let products: Vec<_> = sweep.terms.iter().zip(held).map(product).collect();
         let products: Vec<Regs> =
@@ -296,8 +303,8 @@ impl Lowering<'_> {
                 let stored = element::encode(b, &rounded)[0];
                 b.splat(stored)
             };
-            let weights: Regs = values.iter().map(weight).collect();
-            weighted.push((position, self.multiply(b, tile, vectors, &weights, &state[position])));
+            let weights = Left::Registers(values.iter().map(weight).collect());
+            weighted.push((position, self.multiply(b, tile, weights, vectors, &state[position])));
         }
         weighted.into_iter().for_each(|(position, product)| state[position] = b.multiply(product));
         state

@@ -9,29 +9,35 @@ mod matrices;
 mod task;
 mod vectors;
 
-use fusee_graph::{Sweep, Type};
+use fusee_graph::{Sweep, Type, Vectors};
 
 use crate::lane::{Builder, Function, PANEL_BYTES};
 
 /// What the choice of a sweep's schedule depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SweepSize {
-    /// The rows of a matrix.
-    pub rows: usize,
     /// The bytes of the working type.
     pub element: usize,
-    /// The bytes of vectors and sums that each row holds throughout, in whole panels.
-    pub held: usize,
+    /// The elements of a row's weighted sums.
+    pub sums: usize,
+    /// The bytes of a row's vectors, in whole panels.
+    pub row_bytes: usize,
+    /// Those of a column's.
+    pub column_bytes: usize,
+}
+
+fn line_bytes(vectors: &Vectors, operands: &[Type]) -> usize {
+    (vectors.length * operands[vectors.view.tensor].dtype.size()).next_multiple_of(PANEL_BYTES)
 }
 
 impl SweepSize {
     pub(crate) fn of(sweep: &Sweep, operands: &[Type]) -> SweepSize {
-        let element = sweep.body.ty(sweep.body.results()[0]).dtype.size();
-        let factors =
-            sweep.products().map(|[v, _]| v.length * operands[v.view.tensor].dtype.size());
-        let sums = sweep.totals.iter().filter_map(|total| Some(total.vectors()?.length * element));
-        let held = factors.chain(sums).map(|bytes| bytes.next_multiple_of(PANEL_BYTES)).sum();
-        SweepSize { rows: sweep.rows, element, held }
+        SweepSize {
+            element: sweep.body.ty(sweep.body.results()[0]).dtype.size(),
+            sums: sweep.totals.iter().filter_map(|total| Some(total.vectors()?.length)).sum(),
+            row_bytes: sweep.products().map(|[vectors, _]| line_bytes(vectors, operands)).sum(),
+            column_bytes: sweep.column_vectors().iter().map(|v| line_bytes(v, operands)).sum(),
+        }
     }
 }
 

@@ -9,7 +9,7 @@
 
 use fusee_graph::{Binary, Elementwise, Graph, Unary, Value};
 
-use super::axes::Named;
+use super::axes::{Located, Named};
 use super::formula::{Factor, Formula, Leaf};
 use super::scores::{Operand, Scores, SinkKind};
 use crate::target::Attending;
@@ -58,37 +58,48 @@ impl Attention {
             let columns = axes.extent(sides[sinks[sink].inner]);
             let part = Part { sink, value: this.formula.sinks[sink], divisor: None };
             points / columns >= columns.min(target.enough)
-                && this.footprint(graph, [&part], target) <= target.alone
+                && this.fits(graph, sinks[sink].inner, [&part].into_iter(), target)
         };
         let weighs = sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Weighted(_)));
         (weighs && (0..sinks.len()).all(suits)).then_some(this)
     }
 
-    /// The bytes that a sweep of `parts` holds for each row.
-    fn footprint<'a>(
+    /// Whether `target` has room for a sweep of `parts`, which sum along the side `inner`.
+    fn fits<'a>(
         &self,
         graph: &Graph,
-        parts: impl IntoIterator<Item = &'a Part>,
+        inner: usize,
+        parts: impl Iterator<Item = &'a Part> + Clone,
         target: &Attending,
-    ) -> usize {
-        let (mut values, mut bytes) = (Vec::new(), 0);
-        let row = |operand: &Operand, size: usize| {
-            (self.scores.axes.extent(operand.along) * size).next_multiple_of(128)
+    ) -> bool {
+        let length = |operand: &Operand| self.scores.axes.extent(operand.along);
+        let bytes = |operand: &Operand| {
+            let dtype = graph.ty(operand.tensor.value).dtype;
+            (length(operand) * target.stored_as(dtype).unwrap_or(dtype).size())
+                .next_multiple_of(128)
         };
-        for part in parts {
-            values.push(part.value);
-            if let SinkKind::Weighted(vectors) = &self.scores.sinks[part.sink].kind {
-                bytes += row(vectors, self.formula.working.size());
-            }
-        }
-        for leaf in self.formula.leaves_of(&values) {
-            if let Leaf::Product(product) = *leaf {
-                let operand = &self.scores.products[product].operands[0];
-                let dtype = graph.ty(operand.tensor.value).dtype;
-                bytes += row(operand, target.stored_as(dtype).unwrap_or(dtype).size());
-            }
-        }
-        bytes
+        let values: Vec<Value> = parts.clone().map(|part| part.value).collect();
+        let products = self.formula.leaves_of(&values).filter_map(|leaf| match *leaf {
+            Leaf::Product(product) => Some(&self.scores.products[product].operands[inner]),
+            _ => None,
+        });
+        let (products, summed): (Vec<_>, _) =
+            (products.collect(), parts.filter_map(|part| self.vectors(part.sink)));
+        let is_new = |operand: &&Operand| {
+            products
+                .iter()
+                .all(|other| self.identity(graph, other) != self.identity(graph, operand))
+        };
+        let total: usize = products.iter().map(|operand| 3 * bytes(operand)).sum();
+        total + summed.clone().filter(is_new).map(bytes).sum::<usize>() <= target.vector_bytes
+            && summed.map(length).sum::<usize>() <= target.sums
+    }
+
+    /// What two operands share if they are the same vectors, whatever views they are reached by.
+    fn identity(&self, graph: &Graph, operand: &Operand) -> (Located, usize) {
+        let mut at = self.scores.axes.locate(graph, &operand.tensor);
+        at.steps = self.scores.frame.iter().chain([&operand.along]).map(|&a| at.steps[a]).collect();
+        (at, self.scores.axes.extent(operand.along))
     }
 
     /// The tensors that `values` of the formula are computed from.
@@ -127,8 +138,7 @@ impl Attention {
         let level = level_of(self, &[value]);
         let fits = |this: &Self, group: usize, part: &Part| {
             let parts = this.groups[group].parts.iter().chain([part]);
-            this.groups[group].inner == inner
-                && this.footprint(graph, parts, target) <= target.together
+            this.groups[group].inner == inner && this.fits(graph, inner, parts, target)
         };
 
         for group in 0..self.groups.len() {
@@ -185,7 +195,7 @@ impl Attention {
     }
 
     fn shortcut(&mut self, graph: &Graph, sink: usize) -> Option<Shortcut> {
-        let Scores { axes, sides, sinks, products, frame, .. } = &self.scores;
+        let Scores { sides, sinks, products, frame, .. } = &self.scores;
         let inner = sinks[sink].inner;
         if !matches!(sinks[sink].kind, SinkKind::Sum) {
             return None;
@@ -196,12 +206,7 @@ impl Attention {
             Leaf::Total(other) | Leaf::Reciprocal(other) => sinks[*other].inner == inner,
             _ => false,
         };
-        let identity = |operand: &Operand| {
-            let at = axes.locate(graph, &operand.tensor);
-            let steps: Vec<_> =
-                frame.iter().chain([&operand.along]).map(|&a| at.steps[a]).collect();
-            (at.source, at.offset, steps, axes.extent(operand.along))
-        };
+        let identity = |operand: &Operand| self.identity(graph, operand);
         let through = |weighted: (usize, usize)| {
             let part = &self.groups[weighted.0].parts[weighted.1];
             let summed = identity(self.vectors(part.sink)?);

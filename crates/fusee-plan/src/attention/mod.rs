@@ -19,6 +19,7 @@ use self::emit::{Emitter, Rebuilt, sequel};
 use self::group::Attention;
 use self::scores::{Survey, is_seed};
 use crate::passes::is_control_flow;
+use crate::switches::Optional;
 use crate::target::Attending;
 
 /// What gives the twin of a node.
@@ -63,7 +64,11 @@ pub(crate) fn fuse_attention(graph: &Graph, target: &Attending) -> Option<Region
             let index = graph.node_index(*value);
             attention.scores.members.binary_search_by_key(&index, |member| member.0).is_ok()
         };
-        if !nodes.iter().any(|&node| taken[node]) && !reads.iter().any(is_score) {
+        if !nodes.iter().any(|&node| taken[node])
+            && !reads.iter().any(is_score)
+            && Optional::Attention
+                .may_change(&graph.nodes()[seed].op, &graph.nodes()[seed].location)
+        {
             nodes.into_iter().for_each(|node| taken[node] = true);
             found.push(attention);
         }

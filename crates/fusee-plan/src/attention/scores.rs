@@ -115,7 +115,7 @@ impl<'a> Survey<'a> {
         let exact = dtype == DType::F32 && dot.precision == Precision::Highest;
         target.stored_as(dtype).is_some_and(|stored| {
             let bytes = length * stored.size();
-            length >= 8 && bytes <= target.alone && bytes.is_multiple_of(target.chunk)
+            length >= 8 && length <= target.sums && bytes.is_multiple_of(target.chunk)
         }) && (dot.dtype == dtype || dot.dtype == DType::F32 && dtype.is_narrow_float())
             && !(exact && target.rounds_f32)
     }

@@ -1,24 +1,20 @@
 //! Prints matrix products, as `wgmma` or as `mma`, and the copies that feed them.
 
-use fusee_kernel::lane::{Access, Expr, Factors, Kind, Loop, Multiply, PANEL_BYTES, Reg, Stmt};
+use fusee_kernel::lane::{Access, Expr, Factors, Kind, Left, Loop, Multiply, Reg, Stmt};
 
+use super::Printer;
 use super::operand::{Class, List, Operand};
-use super::{Fixed, Printer};
+use super::panels::{GROUP_BYTES, Lines, STEP_BYTES};
 use crate::Arch;
 
-/// The bytes from one group of eight lines of a panel to the next.
-const GROUP_BYTES: usize = 8 * PANEL_BYTES;
-
-/// A product whose operands are in registers.
+/// A product whose results have registers.
 struct Ready<'a> {
     product: &'a Multiply,
-    /// The left factor, as the four words of each step.
+    /// The left factor, as the four words of each step, if it is in registers.
     words: Vec<Operand>,
     results: Vec<Operand>,
     /// Whether the sums are all zero, in which case `results` do not hold them yet.
     from_zero: bool,
-    /// The address of the right factor.
-    address: Operand,
 }
 
 impl Ready<'_> {
@@ -30,12 +26,16 @@ impl Ready<'_> {
         }
     }
 
-    /// Where a byte of a line of the right factor would be if it were not swizzled: the offset of
-    /// the line's part, and the byte within that.
-    fn place(&self, line: usize, byte: usize) -> (usize, usize) {
-        let rhs = &self.product.rhs;
-        let part = byte / PANEL_BYTES * rhs.lines as usize + line;
-        (rhs.offset as usize + part * PANEL_BYTES, byte % PANEL_BYTES)
+    fn is_wide(&self) -> bool {
+        self.product.factors == Factors::TensorFloat
+    }
+
+    /// The number of instructions whose products are summed.
+    fn steps(&self) -> usize {
+        match self.product.lhs {
+            Left::Registers(_) => self.words.len() / 4,
+            Left::Lines(_, bytes) => (bytes as usize).div_ceil(STEP_BYTES),
+        }
     }
 }
 
@@ -73,7 +73,7 @@ impl Printer<'_> {
             let keeps = |stmt: &Stmt| matches!(*stmt, Stmt::Let(_, Expr::Cast(_, of, _)) if of == carried.current);
             let reads = |product: &Multiply| {
                 let mut sums = product.sums.iter().zip(&product.results);
-                product.lhs.contains(&carried.current)
+                product.lhs.registers().contains(&carried.current)
                     || sums.any(|(&sum, &result)| sum == carried.current && result != carried.next)
             };
             if last.iter().any(|product| product.results.contains(&carried.next))
@@ -105,33 +105,23 @@ impl Printer<'_> {
 
     fn multiply(&mut self, products: &[&Multiply]) {
         let ready: Vec<Ready> = products.iter().map(|product| self.prepare(product)).collect();
-        let is_narrow = |ready: &Ready| ready.product.factors != Factors::TensorFloat;
-        if self.arch != Arch::SM_90 || !ready.iter().all(is_narrow) {
+        if self.arch != Arch::SM_90 || ready.iter().any(Ready::is_wide) {
             return ready.iter().for_each(|ready| self.multiply_in_warp(ready));
         }
-        let descriptors: Vec<_> = ready.iter().map(|ready| self.descriptors(ready)).collect();
+        let instructions: Vec<_> =
+            ready.iter().flat_map(|ready| self.for_four_warps(ready)).collect();
         emit!(self, "wgmma.fence.sync.aligned");
-        for (ready, descriptors) in ready.iter().zip(descriptors) {
-            let (n, ty, results) = (2 * ready.results.len(), ready.ty(), List(&ready.results));
-            for (step, (words, descriptor)) in ready.words.chunks(4).zip(descriptors).enumerate() {
-                let adds = u8::from(step > 0 || !ready.from_zero);
-                let (words, along_lines) = (List(words), u8::from(!ready.product.transposed));
-                emit!(
-                    self,
-                    "wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{ty}.{ty} {{{results}}}, \
-                     {{{words}}}, {descriptor}, {adds}, 1, 1, {along_lines}"
-                );
-            }
-        }
+        instructions.iter().for_each(|instruction| emit!(self, "{instruction}"));
         emit!(self, "wgmma.commit_group.sync.aligned");
         emit!(self, "wgmma.wait_group.sync.aligned 0");
     }
 
     fn prepare<'a>(&mut self, product: &'a Multiply) -> Ready<'a> {
+        let lhs = product.lhs.registers();
         let words = if product.factors == Factors::TensorFloat {
             // A step takes columns `t` and `t + 4` from the lane that has `2t` and `2t + 1`. Sums do
             // not mind, since the right factor is read in the same order.
-            let order = product.lhs.chunks(4).flat_map(|four| [four[0], four[2], four[1], four[3]]);
+            let order = lhs.chunks(4).flat_map(|four| [four[0], four[2], four[1], four[3]]);
             let values: Vec<_> = order.map(|reg| self.register(reg)).collect();
             values.into_iter().map(|value| self.tensor_float(value)).collect()
         } else {
@@ -139,7 +129,7 @@ impl Printer<'_> {
                 immediate @ Operand::Immediate(..) => self.copy(immediate),
                 register => register,
             };
-            product.lhs.chunks(2).map(word).collect()
+            lhs.chunks(2).map(word).collect()
         };
         let from_zero = product.sums.iter().all(|&sum| self.function.constant(sum) == Some(0));
         let mut home = |reg: Reg| self.homes[reg.index()].unwrap_or_else(|| self.define(reg));
@@ -148,49 +138,53 @@ impl Printer<'_> {
             let sum = self.operand(sum);
             self.assign(result, sum);
         }
-        let start = [self.fixed(Fixed::Scratch), self.operand(product.rhs.index)];
-        let address = self.compute(Class::Word, "add.s32", &start);
-        Ready { product, words, results, from_zero, address }
+        Ready { product, words, results, from_zero }
     }
 
-    /// What tells `wgmma` where the right factor is, for each step.
-    fn descriptors(&mut self, ready: &Ready) -> Vec<Operand> {
-        const SWIZZLED: usize = 1 << 30;
-        let panel_bytes = ready.product.rhs.lines as usize * PANEL_BYTES;
-        let start = self.compute(
-            Class::Word,
-            "bfe.u32",
-            &[ready.address, Operand::word(4), Operand::word(14)],
-        );
-        let high = Operand::word((SWIZZLED | (GROUP_BYTES / 16)) as i64);
-        let descriptor = |step: usize| {
-            let (part, byte) = if ready.product.transposed {
-                ready.place(0, 32 * step)
-            } else {
-                ready.place(16 * step, 0)
+    /// The `wgmma` of each step. What they read is printed now.
+    fn for_four_warps(&mut self, ready: &Ready) -> Vec<String> {
+        let (n, ty, results) = (2 * ready.results.len(), ready.ty(), List(&ready.results));
+        let rhs = Lines::new(self, ready.product.rhs, None);
+        let lhs = ready.product.lhs.panels().map(|panels| Lines::new(self, panels, Some(4)));
+        let instruction = |step: usize| {
+            let adds = u8::from(step > 0 || !ready.from_zero);
+            let operands = match &lhs {
+                Some(lhs) => {
+                    let [a, b] = [lhs, &rhs].map(|m| m.descriptor(self, 0, STEP_BYTES * step));
+                    format!("{a}, {b}, {adds}, 1, 1, 0, 0")
+                }
+                None => {
+                    let (a, b) =
+                        (&ready.words[4 * step..][..4], rhs.descriptor(self, 16 * step, 0));
+                    format!("{{{}}}, {b}, {adds}, 1, 1, 1", List(a))
+                }
             };
-            let fields = ((panel_bytes / 16) << 16) | ((part + byte) / 16);
-            let low = self.compute(Class::Word, "add.s32", &[start, Operand::word(fields as i64)]);
-            let descriptor = self.fresh(Class::Wide);
-            emit!(self, "mov.b64 {descriptor}, {{{low}, {high}}}");
-            descriptor
+            format!(
+                "wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{ty}.{ty} {{{results}}}, {operands}"
+            )
         };
-        (0..ready.words.len() / 4).map(descriptor).collect()
+        (0..ready.steps()).map(instruction).collect()
     }
 
     fn multiply_in_warp(&mut self, ready: &Ready) {
-        let (ty, is_wide) = (ready.ty(), ready.product.factors == Factors::TensorFloat);
-        let mut reader = Reader { lanes: self.lane_addresses(ready), swizzled: Vec::new() };
-        for (step, words) in ready.words.chunks(4).enumerate() {
+        let (ty, is_wide, lhs) = (ready.ty(), ready.is_wide(), ready.product.lhs.panels());
+        let mut rhs =
+            Lines::new(self, ready.product.rhs, None).reader(self, is_wide, lhs.is_some());
+        let mut lhs =
+            lhs.map(|panels| Lines::new(self, panels, Some(1)).reader(self, is_wide, true));
+        for step in 0..ready.steps() {
+            let words = match &mut lhs {
+                Some(lhs) => {
+                    let [upper, lower] = lhs.read(self, step, 0);
+                    vec![upper[0], lower[0], upper[1], lower[1]]
+                }
+                None => ready.words[4 * step..][..4].to_vec(),
+            };
             for (block, results) in ready.results.chunks(8).enumerate() {
-                let rhs = match is_wide {
-                    true => [0, 1].map(|half| reader.wide(self, ready, step, 2 * block + half)),
-                    false => reader.narrow(self, ready, step, block),
-                };
-                for (results, rhs) in results.chunks(4).zip(rhs) {
+                for (results, rhs) in results.chunks(4).zip(rhs.read(self, step, block)) {
                     let zeros = [Operand::Immediate(Kind::F32, 0); 4];
                     let sums = if step == 0 && ready.from_zero { &zeros } else { results };
-                    let [d, a, b, c] = [results, words, &rhs, sums].map(List);
+                    let [d, a, b, c] = [results, &words, &rhs, sums].map(List);
                     let k = if is_wide { 8 } else { 16 };
                     emit!(
                         self,
@@ -202,111 +196,7 @@ impl Printer<'_> {
         }
     }
 
-    /// The address at which each lane starts to read the right factor, for each of its two words.
-    fn lane_addresses(&mut self, ready: &Ready) -> [Operand; 2] {
-        let lane = self.fixed(Fixed::Lane);
-        let field = |printer: &mut Self, shift: i64, bits: i64| {
-            printer.compute(
-                Class::Word,
-                "bfe.u32",
-                &[lane, Operand::word(shift), Operand::word(bits)],
-            )
-        };
-        let times = |printer: &mut Self, x, factor: i64, plus| {
-            printer.compute(Class::Word, "mad.lo.s32", &[x, Operand::word(factor), plus])
-        };
-        let address = |printer: &mut Self, line, byte| {
-            let key = printer.compute(Class::Word, "and.b32", &[line, Operand::word(7)]);
-            let key = times(printer, key, 16, Operand::word(0));
-            let byte = printer.compute(Class::Word, "xor.b32", &[byte, key]);
-            let start = times(printer, line, PANEL_BYTES as i64, ready.address);
-            printer.compute(Class::Word, "add.s32", &[start, byte])
-        };
-        let zero = Operand::word(0);
-        if ready.product.factors != Factors::TensorFloat {
-            let (line, chunk) = (field(self, 0, 4), field(self, 4, 1));
-            let byte = times(self, chunk, 16, zero);
-            return [address(self, line, byte); 2];
-        }
-        let (quad, place) = (field(self, 2, 3), field(self, 0, 2));
-        if ready.product.transposed {
-            let byte = times(self, place, 8, zero);
-            return [address(self, quad, byte); 2];
-        }
-        let byte = times(self, quad, 4, zero);
-        [0, 1].map(|word| {
-            let line = times(self, place, 2, Operand::word(word));
-            address(self, line, byte)
-        })
-    }
-
-    fn tensor_float(&mut self, value: Operand) -> Operand {
+    pub(super) fn tensor_float(&mut self, value: Operand) -> Operand {
         self.compute(Class::Word, "cvt.rna.tf32.f32", &[value])
-    }
-}
-
-/// Reads the right factor into registers for `mma`.
-struct Reader {
-    lanes: [Operand; 2],
-    /// The addresses that are in registers, by word and by byte within a panel's line.
-    swizzled: Vec<((usize, usize), Operand)>,
-}
-
-impl Reader {
-    fn address(
-        &mut self,
-        printer: &mut Printer,
-        word: usize,
-        (part, byte): (usize, usize),
-    ) -> String {
-        let known = self.swizzled.iter().find(|known| known.0 == (word, byte)).map(|known| known.1);
-        let address = known.unwrap_or_else(|| {
-            let sources = [self.lanes[word], Operand::word(byte as i64)];
-            self.swizzled.push(((word, byte), printer.compute(Class::Word, "xor.b32", &sources)));
-            self.swizzled[self.swizzled.len() - 1].1
-        });
-        format!("[{address}+{part}]")
-    }
-
-    /// The two words of each half of a block of 16 columns.
-    fn narrow(
-        &mut self,
-        printer: &mut Printer,
-        ready: &Ready,
-        step: usize,
-        block: usize,
-    ) -> [[Operand; 2]; 2] {
-        let transposed = ready.product.transposed;
-        let (lines, bytes, mode) =
-            if transposed { (block, step, "") } else { (step, block, ".trans") };
-        let address = self.address(printer, 0, ready.place(16 * lines, 32 * bytes));
-        let words @ [a, b, c, d] = [(); 4].map(|()| printer.fresh(Class::Word));
-        emit!(
-            printer,
-            "ldmatrix.sync.aligned.m8n8.x4{mode}.shared.b16 {{{}}}, {address}",
-            List(&words)
-        );
-        if transposed { [[a, c], [b, d]] } else { [[a, b], [c, d]] }
-    }
-
-    /// The two words of a block of 8 columns.
-    fn wide(
-        &mut self,
-        printer: &mut Printer,
-        ready: &Ready,
-        step: usize,
-        block: usize,
-    ) -> [Operand; 2] {
-        let words = [(); 2].map(|()| printer.fresh(Class::Word));
-        if ready.product.transposed {
-            let address = self.address(printer, 0, ready.place(8 * block, 32 * step));
-            emit!(printer, "ld.shared.v2.b32 {{{}}}, {address}", List(&words));
-        } else {
-            for (position, word) in words.iter().enumerate() {
-                let address = self.address(printer, position, ready.place(8 * step, 32 * block));
-                emit!(printer, "ld.shared.b32 {word}, {address}");
-            }
-        }
-        words.map(|word| printer.tensor_float(word))
     }
 }

@@ -149,6 +149,7 @@ impl Printer<'_> {
             guard = both.or(Some(leader));
         }
         let (address, mut offset) = self.address(access);
+        self.show(parts, access, guard, (address, offset));
         let space = if access.base == Base::Scratch { "shared" } else { "global" };
         for parts in parts.chunks(grouping.parts_per_instruction) {
             let packs = parts.chunks(grouping.parts_per_register);
@@ -167,7 +168,7 @@ impl Printer<'_> {
         self.in_loop |= touch;
     }
 
-    fn guard(&mut self, access: &Access) -> Option<Operand> {
+    pub(super) fn guard(&mut self, access: &Access) -> Option<Operand> {
         match access.mask {
             Mask::All => None,
             Mask::First(count) => {
@@ -179,7 +180,7 @@ impl Printer<'_> {
     }
 
     /// A register, and an offset from it that an instruction can hold.
-    fn address(&mut self, access: &Access) -> (Operand, i64) {
+    pub(super) fn address(&mut self, access: &Access) -> (Operand, i64) {
         let mut address = match access.base {
             Base::Global(base) => self.register(base),
             Base::Scratch => self.fixed(Fixed::Scratch),

@@ -11,18 +11,24 @@ macro_rules! emit {
     };
 }
 
+mod debug;
 mod expr;
+mod matrix;
 mod memory;
 mod narrow;
 mod operand;
+mod panels;
 
 use std::fmt::{self, Write};
 use std::ops::Range;
 
 use fusee_kernel::lane::{Arm, Function, If, Kind, Loop, Reg, Stmt};
+use fusee_plan::POLL;
 use rustc_hash::FxHashMap;
 
 use crate::arch::{Arch, WIDTH};
+use debug::Debugging;
+pub use debug::PrintFrom;
 use memory::{Addresses, Touches};
 use narrow::Half;
 use operand::{Class, Operand};
@@ -30,7 +36,9 @@ use operand::{Class, Operand};
 /// What a module for `arch` starts with. Any number of [entries](entry) follow it.
 pub fn module_header(arch: Arch) -> String {
     // Version 8.1 is the first to allow over 4 KiB of parameters.
-    format!(".version 8.1\n.target {}\n.address_size 64\n", arch.dialect())
+    // Only that one generation has `wgmma`, and its target's name says so.
+    let own = if arch == Arch::SM_90 { "a" } else { "" };
+    format!(".version 8.1\n.target {}{own}\n.address_size 64\n", arch.dialect())
 }
 
 /// The kernel `name`, which runs each task of `function` as one block of a one-dimensional grid.
@@ -39,8 +47,14 @@ pub fn module_header(arch: Arch) -> String {
 ///
 /// If the function was not built for [`Arch::machine`], or calls the host.
 pub fn entry(function: &Function, name: &str, arch: Arch) -> String {
+    printing_entry(function, name, arch, None)
+}
+
+/// As [`entry`], and the threads in `print` also print each value that they store.
+pub fn printing_entry(function: &Function, name: &str, arch: Arch, print: Option<PrintFrom>) -> String {
     assert_eq!(function.width, WIDTH, "the function is for another machine");
     let mut printer = Printer::new(function, arch);
+    printer.debugging = print.map(|from| Debugging::new(from, name));
     printer.block(&function.body);
 
     let parameters: Vec<_> = (0..function.arguments).map(|i| format!(".param .u64 a{i}")).collect();
@@ -51,10 +65,16 @@ pub fn entry(function: &Function, name: &str, arch: Arch) -> String {
             text += &format!("\t.reg .{} %{}<{count}>;\n", class.bits(), class.prefix());
         }
     }
-    if function.scratch > 0 {
-        text += &format!("\t.shared .align 64 .b8 scratch[{}];\n", function.scratch);
+    if let Some(debugging) = &printer.debugging {
+        text = [debug::DECLARATION, &text, &debugging.variables()].concat();
     }
-    text + &printer.preamble + &printer.needed_text() + "\tret;\n}\n"
+    let align = printer.scratch_alignment;
+    if function.scratch > crate::STATIC_SHARED {
+        text = format!("\n.extern .shared .align 1024 .b8 scratch[]; // {}{text}", function.scratch);
+    } else if function.scratch > 0 {
+        text += &format!("\t.shared .align {align} .b8 scratch[{}];\n", function.scratch);
+    }
+    text + arch.kernel_start() + &printer.preamble + &printer.needed_text() + "\tret;\n}\n"
 }
 
 /// Values that the entry makes once, at its start, if anything uses them.
@@ -82,12 +102,14 @@ struct Printer<'a> {
     /// How many registers of each class are in use.
     counts: [u32; Class::ALL.len()],
     labels: u32,
+    scratch_alignment: usize,
     fixed: [Option<Operand>; 4],
     addresses: Addresses,
     /// The accesses since the lanes of the warp last met.
     unordered: Touches,
     /// The accesses in the innermost loop so far.
     in_loop: Touches,
+    debugging: Option<Debugging>,
 }
 
 impl<'a> Printer<'a> {
@@ -103,10 +125,12 @@ impl<'a> Printer<'a> {
             halves: FxHashMap::default(),
             counts: Default::default(),
             labels: 0,
+            scratch_alignment: 64,
             fixed: Default::default(),
             addresses: Addresses::default(),
             unordered: Touches::default(),
             in_loop: Touches::default(),
+            debugging: None,
         }
     }
 
@@ -194,8 +218,11 @@ impl<'a> Printer<'a> {
 
     fn block(&mut self, body: &[Stmt]) {
         let outer = self.addresses.mark();
-        for stmt in body {
-            match stmt {
+        for run in body.chunk_by(|a, b| matches!((a, b), (Stmt::Multiply(_), Stmt::Multiply(_)))) {
+            match &run[0] {
+                Stmt::Multiply(_) => self.multiply_all(run),
+                Stmt::Fetch(accesses) => self.fetch(&accesses[0], &accesses[1]),
+                Stmt::Arrive => self.arrive(),
                 Stmt::Let(reg, expr) => self.bind(*reg, *expr),
                 Stmt::Load(parts, access) => self.load(parts, access),
                 Stmt::Store(parts, access) => self.store(parts, access),
@@ -206,10 +233,24 @@ impl<'a> Printer<'a> {
                     emit!(self, "bar.sync 0");
                     self.unordered = Touches::default();
                 }
+                Stmt::Call(POLL) => self.poll(),
                 Stmt::Call(_) => panic!("a GPU kernel cannot call the host"),
             }
         }
         self.addresses.forget_since(outer);
+    }
+
+    /// Ends the warp if the word that the last argument points to is not zero. The others of its
+    /// block then pass their barriers without it, until they end too.
+    fn poll(&mut self) {
+        let (address, word) = (self.fresh(Class::Wide), self.fresh(Class::Word));
+        emit!(self, "ld.param.u64 {address}, [a{}]", self.function.arguments - 1);
+        emit!(self, "ld.volatile.global.b32 {word}, [{address}]");
+        let goes_on = self.compute(Class::Flag, "setp.eq.s32", &[word, Operand::word(0)]);
+        let skip = self.new_label();
+        emit!(self, "@{goes_on} bra.uni {skip}");
+        emit!(self, "ret");
+        self.place_label(&skip);
     }
 
     /// Orders the memory accesses of the warp's lanes.
@@ -226,6 +267,7 @@ impl<'a> Printer<'a> {
             self.assign(current, init);
             currents.push(current);
         }
+        self.accumulate_in_place(repeated);
         let top = self.new_label();
         self.place_label(&top);
         let outer = std::mem::take(&mut self.in_loop);
