@@ -128,15 +128,16 @@ fn translate(call: &LibraryCall) -> Option<Prepared> {
             let plain = conv.filter_layout == FilterLayout::FeaturesLast
                 && conv.windows.iter().all(|window| window.input_dilation == 1)
                 && conv.epilogue.is_empty()
+                && conv.vector == 1
                 && matches!(dtype, DType::F32 | DType::F64);
             plain.then(|| Prepared::Convolution(convolution(conv, double)))?
         }
-        Routine::Fft(graph::Fft { kind, ref lengths, normalised }) => {
+        Routine::Fft(graph::Fft { kind, ref lengths, normalised, padded }) => {
             let kind = match kind {
                 graph::FftKind::Forward => FftKind::Forward,
                 graph::FftKind::RealForward => FftKind::RealForward,
                 graph::FftKind::Inverse if !normalised => FftKind::Inverse,
-                graph::FftKind::RealInverse if !normalised => FftKind::RealInverse,
+                graph::FftKind::RealInverse if !normalised && !padded => FftKind::RealInverse,
                 _ => return None,
             };
             number

@@ -65,7 +65,8 @@ impl Epilogue {
         };
         let suit = operands.len() == expected
             && self.operands(operands).into_iter().zip(counts).all(suits);
-        ensure!(suit && (self.is_empty() || result.dtype.is_float()), "{self:?} does not suit it");
+        let only_scales = *self == Epilogue { scale: self.scale, ..Epilogue::default() };
+        ensure!(suit && (only_scales || result.dtype.is_float()), "{self:?} does not suit it");
         Ok(())
     }
 }

@@ -124,13 +124,26 @@ pub struct Convolution {
     pub groups: usize,
     /// The order of the filter's dimensions.
     pub filter_layout: FilterLayout,
+    /// If above 1, every tensor is stored as [`Convolution::stored`] says: NCHW_VECT_C.
+    pub vector: usize,
     /// How exact the product must be.
     pub precision: Precision,
-    /// What is done with the sums.
+    /// What is done with the sums. Those of `i8` are scaled in `f32`, rounded and saturated.
     pub epilogue: Epilogue,
 }
 
 impl Convolution {
+    /// How a tensor of this channels-last `shape` lies: as it is, or in vectors of channels as
+    /// `[outermost, channels / vector, spatial..., vector]`.
+    pub fn stored(&self, shape: &[usize]) -> Dims {
+        match shape {
+            [outer, spatial @ .., channels] if self.vector > 1 => {
+                [&[*outer, channels / self.vector], spatial, &[self.vector]].concat().into()
+            }
+            _ => shape.into(),
+        }
+    }
+
     /// The filter's shape.
     pub fn filter(&self) -> Dims {
         let channels = self.input.last().map_or(0, |channels| channels / self.groups);
@@ -172,6 +185,9 @@ pub struct Fft {
     /// Whether an inverse is divided by the product of the lengths. The planner moves that into
     /// the next kernel, so devices only see `false`.
     pub normalised: bool,
+    /// Whether each row of the result of a one-dimensional `RealInverse` is as long in bytes as its
+    /// spectrum, so that it can take that one's place. The added elements may hold anything.
+    pub padded: bool,
 }
 
 /// What is applied to a matrix before it is used.
@@ -300,6 +316,7 @@ impl Routine {
                 Linalg::TriangularSolve { .. } => Some(1),
                 _ => None,
             },
+            Routine::Fft(fft) => fft.padded.then_some(0),
             _ => self.epilogue()?.addend.map(|_| Epilogue::ADDEND),
         }
     }

@@ -49,10 +49,19 @@ pub(crate) fn align_dot(
     }
     let (zero, more) = (b.scalar(Scalar::zero(dtype)?), length.next_multiple_of(unit) - length);
     let operands = [0, 1].map(|side| {
-        padded[side].map_or(args[side], |dim| b.pad_dim(args[side], zero, dim, 0, more as i64))
+        padded[side].map_or(args[side], |dim| pad_as_stored(b, args[side], zero, dim, more as i64))
     });
     let product = b.add(Op::Dot(Box::new(dot.clone())), &operands);
     Some(result_dim.map_or(product, |dim| b.slice_dim(product, dim, 0, length)))
+}
+
+/// Pads beneath a transpose, which the library can then read in place.
+fn pad_as_stored(b: &mut Builder, x: Value, zero: Value, dim: usize, more: i64) -> Value {
+    let node = b.node(x);
+    let Op::Transpose(order) = &node.op else { return b.pad_dim(x, zero, dim, 0, more) };
+    let (source, order) = (node.args[0], order.clone());
+    let padded = b.pad_dim(source, zero, order[dim], 0, more);
+    b.transpose(padded, &order)
 }
 
 /// Calls the library. A wide result of few rows is not worth padding, but if its columns have a good

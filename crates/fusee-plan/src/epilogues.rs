@@ -4,8 +4,8 @@
 //! So the sums are never stored, and no value comes to exist in two roundings.
 
 use fusee_graph::{
-    Activation, Binary, Builder, DType, Elementwise, Epilogue, Graph, Op, Routine, Scalar, Unary,
-    Value, Values,
+    Activation, Binary, Builder, Convolution, ConvolutionKind, DType, Elementwise, Epilogue, Graph,
+    Op, Routine, Scalar, Unary, Value, Values,
 };
 use smallvec::SmallVec;
 
@@ -40,6 +40,10 @@ pub(crate) fn fold(b: &mut Builder, site: &Site, args: &[Value], target: &Target
         }
         _ => None,
     }?;
+    // Libraries have convolution kernels for epilogues with a bias, and compile any other.
+    if matches!(call.routine, Routine::Convolution(_)) && !call.epilogue.bias {
+        return None;
+    }
     let result = call.emit(b);
     Some(b.reshape(result, &b.shape(args[0])))
 }
@@ -99,7 +103,10 @@ impl Reader<'_> {
         let epilogue = *routine.epilogue().filter(|epilogue| epilogue.activation.is_none())?;
         let allowed = match **routine {
             Routine::MatMul(_) => self.target.product_epilogues,
-            _ => self.target.convolution_epilogues,
+            Routine::Convolution(Convolution {
+                kind: ConvolutionKind::Forward, groups: 1, ..
+            }) => self.target.convolution_epilogues,
+            _ => return None,
         };
         let source = beneath_reshapes(self.site.graph, x.old);
         let is_private = self.uses(x.old) == uses && (source == x.old || self.uses(source) == 1);

@@ -41,8 +41,9 @@ pub fn optimise(graph: &Region, target: &Target) -> Result<Region> {
         concerns: bytes::concerns,
         rule: &|b, site, args| Ok(bytes::quantised(b, site, args, target).map(|x| smallvec![x])),
     };
-    let restructuring: [&Rewriting; 5] = [
+    let restructuring: [&Rewriting; _] = [
         &|graph| Ok(loops::restructure(graph, target)),
+        &|graph| Ok(loops::turn_stacks(graph)),
         &|graph| recognise.run(graph),
         &|graph| lay_out.run(graph),
         &|graph| quantise.run(graph),

@@ -11,7 +11,7 @@ use crate::align::multiply;
 /// Rows of one-byte operands, and of their product, are padded to a multiple of this length.
 const BYTE_ROW: usize = 16;
 /// A longer sum of products of bytes could overflow, where a library may saturate.
-const LONGEST_BYTE_SUM: usize = (1 << 17) - 1;
+pub(crate) const LONGEST_BYTE_SUM: usize = (1 << 17) - 1;
 
 /// The type in which a product of `operands` with a `result` of that type is summed.
 pub fn accumulator(operands: DType, result: DType) -> DType {

@@ -24,6 +24,11 @@ pub struct Target {
     pub product_epilogues: Epilogues,
     /// What it can do with those of a convolution.
     pub convolution_epilogues: Epilogues,
+    /// The channels in a vector of each layout in which it convolves `i8`, best first; 1 is
+    /// channels last.
+    pub byte_vectors: &'static [usize],
+    /// An input of few channels is gathered into as many as this, from neighbouring pixels.
+    pub gathered_channels: usize,
     /// The length of a row in the panels that it reads fastest; zero if it takes no panels.
     pub panel_bytes: usize,
     /// Products of at most this many multiplications for each matrix are generated, and fuse.
@@ -38,6 +43,8 @@ pub struct Target {
     pub uneven_padding: &'static [DType],
     /// Whether the library's factorisations take column-major matrices.
     pub column_major: bool,
+    /// Whether its inverse real transforms overwrite their operand, and so had better run in place.
+    pub spoils_spectra: bool,
     /// Factorisations up to this order become elementwise operations across the batch.
     pub unrolled_linalg: usize,
     /// Whether a scatter's updates are applied all at once, so that they must be unique.
@@ -65,10 +72,10 @@ pub struct Attending {
     pub rounds_f32: bool,
     /// Vectors must start at multiples of this many bytes, and be that long.
     pub chunk: usize,
-    /// The most bytes of vectors and sums that a sweep may hold for each row.
-    pub alone: usize,
-    /// Sweeps are joined only up to this many.
-    pub together: usize,
+    /// The most elements of one vector, and of all a row's weighted sums.
+    pub sums: usize,
+    /// The most bytes of a column's vectors and of two rows'.
+    pub vector_bytes: usize,
     /// This many rows keep the device busy. Fewer are swept only if they are as many as the columns.
     pub enough: usize,
 }
@@ -95,6 +102,7 @@ impl Epilogues {
     pub const NONE: Epilogues = Epilogues { sums: &[], relu: &[], gelu: &[] };
 }
 
+const UP_TO_F32: &[DType] = &[DType::F16, DType::BF16, DType::F32];
 const REALS: &[DType] = &[DType::F16, DType::BF16, DType::F32, DType::F64];
 
 /// Which sums of columns are worth a tally. They must also be more than [`Splitting::small`].
@@ -145,12 +153,10 @@ impl Target {
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::F16, DType::BF16],
-        product_epilogues: Epilogues {
-            sums: REALS,
-            relu: REALS,
-            gelu: &[DType::F16, DType::BF16, DType::F32],
-        },
+        product_epilogues: Epilogues { sums: REALS, relu: REALS, gelu: UP_TO_F32 },
         convolution_epilogues: Epilogues::NONE,
+        byte_vectors: &[],
+        gathered_channels: 0,
         panel_bytes: 256,
         generated_product: 1 << 16,
         product_row_bytes: 1,
@@ -158,6 +164,7 @@ impl Target {
         symmetric_padding: false,
         uneven_padding: &[],
         column_major: false,
+        spoils_spectra: false,
         unrolled_linalg: 4,
         parallel_scatter: false,
         resident_work: 1 << 16,
@@ -174,8 +181,8 @@ impl Target {
             ],
             rounds_f32: false,
             chunk: 1,
-            alone: 1 << 12,
-            together: 1 << 12,
+            sums: 512,
+            vector_bytes: 1 << 15,
             enough: 128,
         },
     };
@@ -202,7 +209,10 @@ impl Target {
         narrow_products: &[DType::I8],
         // The library's GELU takes the hardware's estimate of the tangent, which has 11 bits.
         product_epilogues: Epilogues { sums: REALS, relu: REALS, gelu: &[DType::F16, DType::BF16] },
-        convolution_epilogues: Epilogues::NONE,
+        convolution_epilogues: Epilogues { sums: UP_TO_F32, relu: UP_TO_F32, gelu: &[] },
+        // On an H100, vectors of 4 take six times as long, and vectors of 32 twenty times.
+        byte_vectors: &[1],
+        gathered_channels: 64,
         panel_bytes: 0,
         generated_product: 1 << 12,
         product_row_bytes: 16,
@@ -210,11 +220,12 @@ impl Target {
         symmetric_padding: true,
         uneven_padding: &[DType::F16, DType::BF16],
         column_major: true,
+        spoils_spectra: true,
         unrolled_linalg: 4,
         parallel_scatter: true,
         resident_work: 1 << 15,
         resident_calls: false,
-        local_bytes: 43 << 10,
+        local_bytes: 46 << 10,
         processors: 128,
         alignment: 256,
         attention: Attending {
@@ -225,9 +236,9 @@ impl Target {
             ],
             rounds_f32: true,
             chunk: 16,
-            // A thread has an eighth of this in registers, of its 255.
-            alone: 1536,
-            together: 1280,
+            // Half of a thread's registers, and the shared memory that every card has.
+            sums: 256,
+            vector_bytes: 3 << 10,
             enough: 1 << 13,
         },
     };
@@ -245,7 +256,8 @@ impl Target {
             generated_product: usize::MAX,
             product_row_bytes: 1,
             processors: 0,
-            alignment: 16,
+            // Large values then lie apart from small ones, which can move onto the chip without them.
+            alignment: 4 << 10,
             ..self.clone()
         }
     }
@@ -254,10 +266,13 @@ impl Target {
     pub fn gpu(capability: (u32, u32)) -> &'static Target {
         const WITH_F8: Target =
             Target { narrow_products: &[DType::I8, DType::F8E4M3FN], ..Target::GPU };
-        const WITHOUT_SWEEPS: Target =
-            Target { attention: Attending { dtypes: &[], ..Target::GPU.attention }, ..Target::GPU };
+        const TURING: Target = Target {
+            attention: Attending { dtypes: &[], ..Target::GPU.attention },
+            byte_vectors: &[32, 4],
+            ..Target::GPU
+        };
         match capability {
-            (..8, _) => &WITHOUT_SWEEPS,
+            (..8, _) => &TURING,
             (8, ..9) => &Target::GPU,
             _ => &WITH_F8,
         }

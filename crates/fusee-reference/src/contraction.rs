@@ -155,7 +155,13 @@ pub(crate) fn conv(
 /// Visits every product of the forward convolution, and adds to whichever of its three tensors is
 /// asked for the product of the other two.
 pub(crate) fn convolution(conv: &Convolution, args: &[Literal], ty: &Type) -> Literal {
-    let [first, second] = [0, 1].map(|i| elements(&args[i]).map(number).collect::<Vec<_>>());
+    let [first, second] = [0, 1].map(|i| {
+        let mut values = vec![Complex64::ZERO; args[i].ty().count()];
+        for (at, x) in elements(&args[i]).enumerate() {
+            values[channels_last(conv, args[i].ty(), at)] = number(x);
+        }
+        values
+    });
     let (filter_shape, output_shape) = (conv.filter(), conv.output());
     let (last, taps) = (conv.input.len() - 1, taps(&conv.windows));
     let (channels, features) = (conv.input[last] / conv.groups, conv.features / conv.groups);
@@ -182,6 +188,23 @@ pub(crate) fn convolution(conv: &Convolution, args: &[Literal], ty: &Type) -> Li
             }
         }
     }
+    let sum = |position| sums[channels_last(conv, ty, position)];
+    if ty.dtype.is_integer() {
+        let scaled = |sum: Complex64| sum.re as f32 * conv.epilogue.factors()[0] as f32;
+        let byte = |at| Scalar::from_f64(ty.dtype, scaled(sum(at)).round_ties_even().into());
+        return Literal::from_fn(ty.clone(), byte);
+    }
     let wide = if ty.dtype.is_complex() { DType::C128 } else { DType::F64 };
-    finish(&conv.epilogue, args, ty, |position| nearest(wide, sums[position]))
+    finish(&conv.epilogue, args, ty, |position| nearest(wide, sum(position)))
+}
+
+/// Where the element that is stored at `position` of a tensor would lie with its channels last.
+fn channels_last(conv: &Convolution, stored: &Type, position: usize) -> usize {
+    let (&[_, vectors, ref spatial @ .., vector], 2..) = (&stored.shape[..], conv.vector) else {
+        return position;
+    };
+    let pixels: usize = spatial.iter().product();
+    let (lane, pixel, line) =
+        (position % vector, position / vector % pixels, position / vector / pixels);
+    ((line / vectors * pixels + pixel) * vectors + line % vectors) * vector + lane
 }

@@ -34,13 +34,16 @@ const STATUSES: &[(i32, &str)] = &[
 
 const TYPE_HANDLE: u32 = 0;
 pub(super) const TYPE_DATA_TYPE: u32 = 1;
+const TYPE_BOOLEAN: u32 = 2;
 const TYPE_INT64: u32 = 3;
 const TYPE_FLOAT: u32 = 4;
 const TYPE_DOUBLE: u32 = 5;
 const TYPE_VOID_PTR: u32 = 6;
 pub(super) const TYPE_CONVOLUTION_MODE: u32 = 7;
 const TYPE_HEUR_MODE: u32 = 8;
+pub(super) const TYPE_NAN_PROPAGATION: u32 = 10;
 const TYPE_NUMERICAL_NOTE: u32 = 11;
+pub(super) const TYPE_POINTWISE_MODE: u32 = 14;
 const TYPE_BACKEND_DESCRIPTOR: u32 = 15;
 const TYPE_BEHAVIOR_NOTE: u32 = 19;
 
@@ -115,6 +118,7 @@ impl Api {
 /// The value of a descriptor's attribute.
 pub(super) enum Value<'a> {
     Integers(&'a [usize]),
+    Flag(bool),
     Float(f32),
     Double(f64),
     /// One of the library's enumerations, after its `TYPE_`.
@@ -158,6 +162,7 @@ impl Dnn {
         for (name, value) in attributes {
             let (kind, count, values) = match value {
                 Value::Integers(values) => parts(TYPE_INT64, values),
+                Value::Flag(value) => parts(TYPE_BOOLEAN, from_ref(value)),
                 Value::Float(value) => parts(TYPE_FLOAT, from_ref(value)),
                 Value::Double(value) => parts(TYPE_DOUBLE, from_ref(value)),
                 Value::Choice(kind, value) => parts(*kind, from_ref(value)),
@@ -236,12 +241,13 @@ impl Dnn {
         )?;
         let sources: Arc<[Owned]> = [graph].into_iter().chain(operations).chain(parts).collect();
         let mut found = Vec::new();
-        // Compiling a kernel takes longer than compiling the rest of most programs, so engines
-        // that do are passed over at first, like those that want a large workspace.
-        for (mode, choosy) in [true, false]
-            .into_iter()
-            .flat_map(|choosy| [HEUR_MODE_A, HEUR_MODE_FALLBACK].map(|mode| (mode, choosy)))
+        // Compiling a kernel takes longer than compiling the rest of most programs, so an engine
+        // that does is the very last resort.
+        let standards = [Standard::Wished, Standard::Precompiled, Standard::Any];
+        let standards = standards.into_iter().take(if wishes.insists { 1 } else { 3 });
+        for (standard, mode) in standards.flat_map(|s| [(s, HEUR_MODE_A), (s, HEUR_MODE_FALLBACK)])
         {
+            let choosy = standard == Standard::Wished;
             let attributes = [
                 (ENGINEHEUR_OPERATION_GRAPH, Value::Descriptor(&sources[0])),
                 (ENGINEHEUR_MODE, Value::Choice(TYPE_HEUR_MODE, mode)),
@@ -253,8 +259,12 @@ impl Dnn {
             let heuristic = Arc::new(heuristic);
             for (place, configuration) in suggestions.into_iter().enumerate() {
                 let Ok(about) = self.about(&configuration) else { continue };
+                let compiles = about.behaviour.contains(&NOTE_RUNTIME_COMPILATION);
+                let is_last_resort =
+                    wishes.preferred.is_some_and(|note| !about.numerical.contains(&note));
                 if about.numerical.iter().any(|note| wishes.forbidden.contains(note))
-                    || (choosy && about.behaviour.contains(&NOTE_RUNTIME_COMPILATION))
+                    || (choosy && is_last_resort)
+                    || (compiles && standard != Standard::Any)
                 {
                     continue;
                 }
@@ -292,6 +302,14 @@ impl Dnn {
     }
 }
 
+/// What is asked of an engine, until one is found.
+#[derive(Clone, Copy, PartialEq)]
+enum Standard {
+    Wished,
+    Precompiled,
+    Any,
+}
+
 struct About {
     number: usize,
     numerical: Vec<u32>,
@@ -306,6 +324,10 @@ pub(super) struct Wishes {
     pub(super) forbidden: Vec<u32>,
     /// An engine that wants more workspace is a last resort.
     pub(super) workspace_bytes: usize,
+    /// So is one that lacks this numerical note.
+    pub(super) preferred: Option<u32>,
+    /// Whether no engine is better than a last resort.
+    pub(super) insists: bool,
 }
 
 /// Operations with their algorithm. Their tensors are numbered from 1: operands, then results.

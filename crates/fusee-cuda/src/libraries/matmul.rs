@@ -4,6 +4,7 @@
 //! is asked for as `resultᵀ = rhsᵀ lhsᵀ`, which needs no copies.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::path::PathBuf;
 use std::ptr::from_ref;
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,7 @@ use fusee_graph::{Activation, DType, MatMul, Scalar, Strided};
 use fusee_runtime::{Address, Error, Result};
 
 use super::{Algorithm, BLAS_STATUSES, Call, OP_N, OP_T, VECTOR_BYTES, allows_tf32, int};
+use crate::driver::{Gpu, Route};
 use crate::loader::{Handle, Owned, Package, entry_points, output, status_name};
 use crate::lock;
 
@@ -183,6 +185,8 @@ pub(super) struct Product {
     library: Arc<BlasLt>,
     problem: MatMul,
     operand_type: DType,
+    /// The library's name for the arithmetic.
+    compute: u32,
     /// It holds the address of the bias, which changes with each call.
     description: Mutex<Owned>,
     /// The bits of `alpha` and `beta`.
@@ -197,9 +201,7 @@ impl Product {
         problem: &MatMul,
         operands: DType,
     ) -> Result<Self> {
-        let MatMul { batch, m, n, k, lhs, rhs, dtype, precision, epilogue, .. } = *problem;
-        let api = &library.api;
-        let element = |dtype| element_type(dtype).ok_or_else(|| super::refuse("matmul", dtype));
+        let MatMul { batch, m, n, k, precision, .. } = *problem;
         let compute = match operands {
             DType::F64 | DType::C128 => COMPUTE_64F,
             DType::F32 if allows_tf32(precision, (batch * m * n).saturating_mul(k)) => {
@@ -208,6 +210,18 @@ impl Product {
             DType::I8 => COMPUTE_32I,
             _ => COMPUTE_32F,
         };
+        Self::describe_as(library, problem, operands, compute)
+    }
+
+    fn describe_as(
+        library: Arc<BlasLt>,
+        problem: &MatMul,
+        operands: DType,
+        compute: u32,
+    ) -> Result<Self> {
+        let MatMul { batch, m, n, k, lhs, rhs, dtype, epilogue, .. } = *problem;
+        let api = &library.api;
+        let element = |dtype| element_type(dtype).ok_or_else(|| super::refuse("matmul", dtype));
         let sums = if dtype.is_narrow_float() { DType::F32 } else { dtype };
         let factors = epilogue.factors().map(|factor| Scalar::from_f64(sums, factor).bits);
         let activation = match epilogue.activation {
@@ -247,7 +261,15 @@ impl Product {
             (Mutex::new(product), [a, b, layout(&result, dtype, m * n)?])
         };
         let problem = problem.clone();
-        Ok(Self { library, problem, operand_type: operands, description, factors, layouts })
+        Ok(Self {
+            library,
+            problem,
+            operand_type: operands,
+            compute,
+            description,
+            factors,
+            layouts,
+        })
     }
 
     /// The bytes from the starts of `rhs` and of `lhs` to their first matrices.
@@ -300,6 +322,43 @@ impl Product {
 pub(super) struct Chosen {
     product: Arc<Product>,
     suggestion: Suggestion,
+}
+
+impl Chosen {
+    /// Whether NaNs come out of the algorithm. The rectifier in some of the library's kernels makes
+    /// them zeros, and only a trial tells which. It is made on small matrices of like alignment.
+    pub(super) fn keeps_nan(&self, gpu: &Gpu) -> Result<bool> {
+        let Product { library, problem, operand_type, compute, .. } = &*self.product;
+        let extents = [(problem.m, 64), (problem.n, 64), (problem.k, 1024)];
+        let [m, n, k] = extents.map(|(extent, enough)| extent.min(enough + extent % 64));
+        let like = |given: Strided, rows, columns| match given.column {
+            1 => Strided { offset: 0, batch: 0, row: columns, column: 1 },
+            _ => Strided { offset: 0, batch: 0, row: 1, column: rows },
+        };
+        let (lhs, rhs) = (like(problem.lhs, m, k), like(problem.rhs, k, n));
+        let small = MatMul { batch: problem.batch.min(2), m, n, k, lhs, rhs, ..*problem };
+        let bytes = 2 * m.max(n) * m.max(n).max(k) * problem.dtype.size();
+        let small = Product::describe_as(library.clone(), &small, *operand_type, *compute)?;
+        let trial = Chosen { product: Arc::new(small), suggestion: self.suggestion };
+        let sizes = [bytes, bytes, self.workspace_bytes().max(1)];
+        let [nans, result, workspace] = sizes.map(|bytes| gpu.pool.allocate(bytes));
+        let (nans, result, workspace) = (nans?, result?, workspace?);
+        let (operands, results) = (&[nans.address(); 4], &[result.address()]);
+        let mut first = [MaybeUninit::new(0); size_of::<u128>()];
+        let first = &mut first[..problem.dtype.size()];
+        // SAFETY: each buffer holds any of the trial's tensors. All bytes set make a NaN.
+        let bits = unsafe {
+            gpu.upload(nans.address(), &vec![u8::MAX; bytes])?;
+            gpu.upload(result.address(), &[0; size_of::<f64>()][..first.len()])?;
+            gpu.queue(|stream, scratch| {
+                let call = Call { stream, operands, results, pool: &gpu.pool, scratch };
+                trial.queue_with(&call, workspace.address())
+            })?;
+            gpu.download(first, result.address(), Route::InOrder)?;
+            first.iter().rev().fold(0, |bits, byte| bits << 8 | u128::from(byte.assume_init()))
+        };
+        Ok(Scalar { dtype: problem.dtype, bits }.to_f64().is_some_and(f64::is_nan))
+    }
 }
 
 impl Algorithm for Chosen {

@@ -6,6 +6,7 @@
 mod convolution;
 mod cudnn;
 mod fft;
+mod finishing;
 mod helpers;
 mod linalg;
 mod matmul;
@@ -16,12 +17,14 @@ use std::ptr::from_ref;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::JoinHandle;
 
-use fusee_graph::{DType, Precision, Routine, Type};
+use fusee_graph::{Activation, Convolution, DType, Epilogue, MatMul, Precision, Routine, Type};
 use fusee_plan::LibraryCall;
 use fusee_runtime::{Address, Error, Pool, Result};
 use rustc_hash::FxHashMap;
 
+use self::finishing::Finishing;
 use self::helpers::Helpers;
+pub(crate) use self::helpers::helper_sources;
 use crate::driver::{Gpu, Scratch, Stream};
 use crate::loader::Package;
 use crate::lock;
@@ -129,7 +132,7 @@ impl Call<'_> {
 }
 
 /// A product or a convolution, with one way of computing it.
-trait Algorithm {
+trait Algorithm: Send + Sync {
     /// It differs from that of any other way.
     fn name(&self) -> String;
 
@@ -255,21 +258,45 @@ impl Libraries {
         Ok(algorithms.swap_remove(best))
     }
 
+    fn product(&self, problem: &LibraryCall, product: &MatMul) -> Result<Box<dyn Algorithm>> {
+        let library = self.get(&self.blas_lt, matmul::BlasLt::open)?;
+        let choose = |product: &MatMul| {
+            let product =
+                matmul::Product::describe(library.clone(), product, problem.operands[0].dtype)?;
+            self.choose(problem, |wanted| Arc::new(product).algorithms(wanted)).map(Box::new)
+        };
+        let (whole, activation) = (choose(product)?, product.epilogue.activation);
+        if activation != Some(Activation::Relu) || whole.keeps_nan(&self.gpu).unwrap_or(false) {
+            return Ok(whole);
+        }
+        let epilogue = Epilogue { activation: None, ..product.epilogue };
+        let (sums, rest) =
+            (MatMul { epilogue, ..*product }, Epilogue { activation, ..Epilogue::default() });
+        Ok(Box::new(Finishing::new(&self.gpu, choose(&sums)?, rest, &problem.results[0])?))
+    }
+
+    fn convolution(&self, problem: &LibraryCall, conv: &Convolution) -> Result<Box<dyn Algorithm>> {
+        let (library, dtype) = (self.get(&self.dnn, cudnn::Dnn::open)?, problem.operands[0].dtype);
+        let choose = |problem: &LibraryCall, conv: &Convolution| {
+            self.choose(problem, |wanted| convolution::engines(library, conv, dtype, wanted))
+                .map(Box::new)
+        };
+        let whole = choose(problem, conv);
+        if whole.is_ok() || !conv.epilogue.bias {
+            return Ok(whole?);
+        }
+        let sums = Convolution { epilogue: Epilogue::default(), ..conv.clone() };
+        let operands = problem.operands[..Epilogue::ADDEND].to_vec();
+        let sums = choose(&LibraryCall { operands, ..problem.clone() }, &sums)?;
+        Ok(Box::new(Finishing::new(&self.gpu, sums, conv.epilogue, &problem.results[0])?))
+    }
+
     fn plan(&self, problem: &LibraryCall) -> Result<Plan> {
         self.gpu.context.enter()?;
         let first = &problem.operands[0];
         Ok(match &problem.routine {
-            Routine::MatMul(product) => {
-                let library = self.get(&self.blas_lt, matmul::BlasLt::open)?.clone();
-                let product = Arc::new(matmul::Product::describe(library, product, first.dtype)?);
-                Plan::Product(Box::new(self.choose(problem, |wanted| product.algorithms(wanted))?))
-            }
-            Routine::Convolution(convolution) => {
-                let library = self.get(&self.dnn, cudnn::Dnn::open)?;
-                Plan::Convolution(self.choose(problem, |wanted| {
-                    convolution::engines(library, convolution, first.dtype, wanted)
-                })?)
-            }
+            Routine::MatMul(product) => Plan::Product(self.product(problem, product)?),
+            Routine::Convolution(conv) => Plan::Convolution(self.convolution(problem, conv)?),
             Routine::Fft(fft) => {
                 let api = self.get(&self.fft, fft::Api::open)?.clone();
                 Plan::Transform(fft::Transform::plan(api, &self.helpers, fft, first)?)
@@ -285,8 +312,8 @@ impl Libraries {
 }
 
 enum Plan {
-    Product(Box<matmul::Chosen>),
-    Convolution(cudnn::Engine),
+    Product(Box<dyn Algorithm>),
+    Convolution(Box<dyn Algorithm>),
     Transform(fft::Transform),
     Linalg(linalg::Method),
 }
@@ -340,8 +367,9 @@ impl Prepared {
             // SAFETY: the caller's promise.
             unsafe {
                 match plan {
-                    Plan::Product(product) => call.run(problem, &**product),
-                    Plan::Convolution(engine) => call.run(problem, engine),
+                    Plan::Product(chosen) | Plan::Convolution(chosen) => {
+                        call.run(problem, &**chosen)
+                    }
                     Plan::Transform(fft) => call.aligned(problem, |call| fft.queue(call)),
                     Plan::Linalg(method) => method.queue(&self.libraries, problem, call),
                 }

@@ -5,6 +5,7 @@
 
 mod custom;
 mod driver;
+mod epilogues;
 mod linalg;
 mod nccl;
 mod products;

@@ -16,7 +16,7 @@ fn a_lone_rank_gets_its_own_bytes() {
     let cases = exchanges.iter().flat_map(|exchange| [(exchange, 3), (exchange, 5 << 20)]);
     for_each_case(cases, |cuda, &(exchange, bytes)| {
         let team = Team { members: [Member { process: 0, ordinal: 0 }].into(), cluster: None };
-        let link = cuda.link(&team, 0).unwrap().expect("GPUs are linked");
+        let link = Device::link(cuda, &team, 0).unwrap().expect("GPUs are linked");
         let contents: Vec<u8> = (0..bytes).map(|at| (at % 251) as u8).collect();
         let (from, to) = (Guarded::new(cuda, &contents, 256), Guarded::blank(cuda, bytes, 256));
         let routes = &exchange.routes(0, bytes);

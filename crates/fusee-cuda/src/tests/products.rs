@@ -147,6 +147,7 @@ fn convolutions_and_their_gradients_are_right() {
                     groups,
                     filter_layout,
                     precision,
+                    vector: 1,
                     epilogue: Default::default(),
                 };
                 cases.extend(dtypes.iter().map(|&dtype| (dtype, conv.clone())));

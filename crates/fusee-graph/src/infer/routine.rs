@@ -56,7 +56,8 @@ fn matmul(product: &MatMul, lhs: &Type, rhs: &Type) -> Result<Type> {
 fn convolution(conv: &Convolution, a: &Type, b: &Type) -> Result<Type> {
     ensure!(conv.input.len() == conv.windows.len() + 2 && conv.groups > 0, "{conv:?} is malformed");
     window_counts(&conv.windows, &conv.input[1..conv.input.len() - 1])?;
-    let (input, filter, output) = (conv.input.clone(), conv.filter(), conv.output());
+    let [input, filter, output] =
+        [&conv.input, &conv.filter(), &conv.output()].map(|x| conv.stored(x));
     let [first, second, result] = match conv.kind {
         ConvolutionKind::Forward => [input, filter, output],
         ConvolutionKind::InputGradient => [output, filter, input],
@@ -80,7 +81,12 @@ fn fft(transform: &Fft, x: &Type) -> Result<Type> {
         FftKind::RealInverse => ((complex, &halved), (complex.real(), lengths)),
     };
     ensure!(x.dtype == from && x.shape.ends_with(given), "it needs {from} ending in {given:?}");
-    Ok(Type::new(to, &[&x.shape[..x.rank() - lengths.len()], made].concat()))
+    let mut result = Type::new(to, &[&x.shape[..x.rank() - lengths.len()], made].concat());
+    if transform.padded {
+        ensure!(transform.kind == FftKind::RealInverse && last == 0, "it cannot be padded");
+        result.shape[x.rank() - 1] = 2 * halved[last];
+    }
+    Ok(result)
 }
 
 fn linalg(kind: Linalg, args: &[Type]) -> Result<Types> {

@@ -6,12 +6,14 @@
 
 use fusee_graph::{
     Builder, Conv, Convolution, ConvolutionKind, DType, Dims, Epilogue, FilterLayout, Op, Padding,
-    Routine, Scalar, Value, Window, inverse, pick,
+    Scalar, Value, Window, inverse, pick,
 };
 
-use super::call;
+use super::bytes::through_floats;
+use super::stored::convolve;
 use crate::Target;
 use crate::layouts::is_filter_gradient;
+use crate::products::LONGEST_BYTE_SUM;
 
 /// The places of the two dimensions that are not spatial, in a [`Conv`]'s lists of dimensions.
 const BATCH: usize = 0;
@@ -24,18 +26,33 @@ pub(super) fn to_library(
     args: [Value; 2],
     target: &Target,
 ) -> Option<Value> {
-    let dtype = library_dtype(b.dtype(args[0]), conv.dtype, target)?;
-    let input = pick(&b.shape(args[0]), &conv.input_dims);
-    let filter = pick(&b.shape(args[1]), &conv.filter_dims);
-    let counts: Dims = conv.windows.iter().zip(&input[2..]).map(|(w, &n)| w.count(n)).collect();
-    let batch = input[BATCH] / conv.batch_groups;
-    let work = counts.iter().chain(&filter).fold(batch, |work, &n| work.saturating_mul(n));
-    if !(1..=3).contains(&counts.len()) || work <= target.generated_product {
-        return None;
-    }
+    let reading = Reading::of(b, conv, args, target)?;
+    let Some(dtype) = library_dtype(b.dtype(args[0]), conv.dtype, target) else {
+        return through_floats(b, conv, args, target);
+    };
     let args = args.map(|x| b.convert(x, dtype));
-    let result = Reading { conv, counts, target }.emit(b, args);
+    let result = reading.emit(b, args);
     Some(b.convert(result, conv.dtype))
+}
+
+/// The `i32` sums of a convolution of `i8`, scaled, rounded and saturated to `i8` by the library.
+pub(super) fn of_bytes(
+    b: &mut Builder,
+    conv: &Conv,
+    [input, filter]: [Value; 2],
+    scale: Option<Scalar>,
+    target: &Target,
+) -> Option<Value> {
+    let shape = pick(&b.shape(filter), &conv.filter_dims);
+    let is_plain = |window: &Window| window.dilation == 1 && window.input_dilation == 1;
+    let suits = conv.feature_groups * conv.batch_groups == 1
+        && conv.windows.len() == 2
+        && conv.windows.iter().all(is_plain)
+        && shape[1..].iter().product::<usize>() <= LONGEST_BYTE_SUM;
+    let divides = |unit: usize| shape[..2].iter().all(|extent| extent.is_multiple_of(unit));
+    let &vector = target.byte_vectors.iter().find(|&&vector| suits && divides(vector.max(4)))?;
+    let reading = Reading::of(b, conv, [input, filter], target)?;
+    Some(Reading { vector, scale, ..reading }.forward(b, input, filter))
 }
 
 /// The library gives the type that it takes, so that must hold both operands and result.
@@ -54,9 +71,23 @@ struct Reading<'a> {
     /// The result's spatial extents.
     counts: Dims,
     target: &'a Target,
+    /// For bytes: the channels in a vector, and the factor of the sums.
+    vector: usize,
+    scale: Option<Scalar>,
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    /// `None` if the convolution is too small for the library, or has a rank that it lacks.
+    fn of(b: &Builder, conv: &'a Conv, args: [Value; 2], target: &'a Target) -> Option<Self> {
+        let input = pick(&b.shape(args[0]), &conv.input_dims);
+        let filter = pick(&b.shape(args[1]), &conv.filter_dims);
+        let counts: Dims = conv.windows.iter().zip(&input[2..]).map(|(w, &n)| w.count(n)).collect();
+        let batch = input[BATCH] / conv.batch_groups;
+        let work = counts.iter().chain(&filter).fold(batch, |work, &n| work.saturating_mul(n));
+        let suits = (1..=3).contains(&counts.len()) && work > target.generated_product;
+        suits.then_some(Reading { conv, counts, target, vector: 1, scale: None })
+    }
+
     fn emit(&self, b: &mut Builder, [input, filter]: [Value; 2]) -> Value {
         let Conv { filter_dims, windows, .. } = self.conv;
         let dilated = windows.iter().any(|w| w.input_dilation > 1);
@@ -132,7 +163,7 @@ impl Reading<'_> {
         }
         std::mem::swap(&mut conv.input_dims, &mut conv.filter_dims);
         conv.output_dims.swap(BATCH, FEATURE);
-        let exchanged = Reading { conv: &conv, counts: self.counts.clone(), target: self.target };
+        let exchanged = Reading { conv: &conv, counts: self.counts.clone(), ..*self };
         let result = exchanged.filter_gradient(b, gradient, input);
         b.reverse(result, &conv.output_dims[2..])
     }
@@ -165,7 +196,8 @@ impl Reading<'_> {
             groups: self.conv.feature_groups * self.conv.batch_groups,
             filter_layout: self.target.filter_layout,
             precision: self.conv.precision,
-            epilogue: Epilogue::default(),
+            vector: self.vector,
+            epilogue: Epilogue { scale: self.scale, ..Epilogue::default() },
         }
     }
 
@@ -197,12 +229,12 @@ impl Reading<'_> {
             }
         }
         if routine.kind == ConvolutionKind::InputGradient {
-            let gradient = call(b, Routine::Convolution(routine), &[first, second])[0];
+            let gradient = convolve(b, routine, [first, second], self.target);
             outside.iter_mut().for_each(|pad| (pad.low, pad.high) = (-pad.low, -pad.high));
             pad_with_zeros(b, gradient, outside)
         } else {
             let input = pad_with_zeros(b, first, outside);
-            call(b, Routine::Convolution(routine), &[input, second])[0]
+            convolve(b, routine, [input, second], self.target)
         }
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! Each expansion takes one step. What it emits may be expanded in turn, and that always ends.
 
+pub(crate) mod bytes;
 mod convolution;
 mod fft;
 mod linalg;
 mod scatter;
 mod sort;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -38,7 +40,7 @@ pub(crate) fn expand(
         Op::Sort(dim, comparator) => Some(sort::sort(b, *dim, comparator, args)?),
         Op::TopK(k) => Some(sort::top_k(b, *k, args[0])),
         Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args)
-            .or_else(|| window::in_order(b, windows, combiner, args)),
+            .or_else(|| window::custom(b, windows, combiner, args)),
         Op::SelectAndScatter(windows, regions) => {
             Some(one(window::select_and_scatter(b, windows, regions, args)))
         }
@@ -47,7 +49,7 @@ pub(crate) fn expand(
             Some(scatter::make_unique(b, scatter, args))
         }
         Op::Routine(routine) => match &**routine {
-            Routine::Fft(fft) if fft.normalised => Some(one(fft::normalise(b, fft, args[0]))),
+            Routine::Fft(fft) if fft.normalised => Some(one(fft::normalise(b, fft, args[0], target))),
             Routine::Linalg { kind, column_major: false } => linalg::expand(b, *kind, args, target),
             _ => None,
         },

@@ -2,7 +2,7 @@
 
 use fusee_graph::{Literal, Type};
 use fusee_kernel::lane::{self, Machine};
-use fusee_plan::{Base, Fused, Inline, Kernel, POLL, Place, Plan, Step, Target};
+use fusee_plan::{Base, Fused, Inline, Kernel, POLL, Place, Plan, Resident, Step, Target};
 use fusee_testing::Case;
 
 /// What memory holds before it is written: a NaN in the usual float types.
@@ -19,7 +19,7 @@ pub fn by_graphs(case: &Case, target: &Target) -> Outcome<Vec<Literal>> {
     let plan = fusee_plan::plan(&case.program, target).map_err(|error| error.to_string())?;
     let launch: &Launch = &|stepper, memory, kernel, args, calls| match &plan.kernels[kernel] {
         Kernel::Fused(fused) => stepper.fused(memory, fused, args),
-        Kernel::Resident(resident) => stepper.inline(memory, &resident.body, calls),
+        Kernel::Resident(resident) => stepper.resident(memory, resident, args, calls),
     };
     Stepper { plan: &plan, launch }.run(&case.args)
 }
@@ -64,6 +64,7 @@ impl Stepper<'_> {
             };
             memory.push(contents);
         }
+        memory.push(vec![UNDEFINED; Target::GPU.local_bytes + 16]);
         let before = memory[read_only.clone()].to_vec();
         self.steps(&mut memory, &plan.steps)?;
         if memory[read_only.clone()] != before {
@@ -76,6 +77,8 @@ impl Stepper<'_> {
     fn buffer(&self, base: Base) -> usize {
         match base {
             Base::Arena => 0,
+            Base::Stop => unreachable!("only a device reads its flag"),
+            Base::Local => self.buffer(Base::Result(self.plan.results.len())),
             Base::Parameter(i) => 1 + i,
             Base::Constant(i) => 1 + self.plan.parameters.len() + i,
             Base::Result(i) => 1 + self.plan.parameters.len() + self.plan.constants.len() + i,
@@ -111,8 +114,14 @@ impl Stepper<'_> {
                 (self.launch)(self, memory, *kernel, args, calls)
             }
             Step::Library { routine, operands, results, .. } => {
-                apart(operands, results)?;
                 let call = &self.plan.routines[*routine];
+                let mut others = operands.clone();
+                if let Some(at) =
+                    call.routine.shared_operand().filter(|&at| others[at] == results[0])
+                {
+                    others.remove(at);
+                }
+                apart(&others, results)?;
                 let operands = self.read(memory, &call.operands, operands)?;
                 let values = fusee_reference::run_routine(&call.routine, &operands);
                 self.write(memory, &values.map_err(|error| error.to_string())?, results);
@@ -163,17 +172,45 @@ impl Stepper<'_> {
         Ok(())
     }
 
-    fn inline(&self, memory: &mut Memory, body: &[Inline], calls: &[Step]) -> Outcome {
-        let run = |memory: &mut Memory, body: &[Inline]| self.inline(memory, body, calls);
+    fn resident(
+        &self,
+        memory: &mut Memory,
+        resident: &Resident,
+        args: &[Place],
+        calls: &[Step],
+    ) -> Outcome {
+        (0..resident.tasks).try_for_each(|task| {
+            memory[self.buffer(Base::Local)].fill(UNDEFINED);
+            let locate = |place: &Place| {
+                let mut given = resident.arguments.iter().zip(args);
+                given.find(|(named, _)| named.base == place.base).map_or(*place, |(named, arg)| {
+                    let offset = arg.offset + task * named.stride + place.offset;
+                    Place { base: arg.base, offset, bytes: place.bytes }
+                })
+            };
+            self.inline(memory, &resident.body, calls, &locate)
+        })
+    }
+
+    fn inline(
+        &self,
+        memory: &mut Memory,
+        body: &[Inline],
+        calls: &[Step],
+        locate: &dyn Fn(&Place) -> Place,
+    ) -> Outcome {
+        let run = |memory: &mut Memory, body: &[Inline]| self.inline(memory, body, calls, locate);
         body.iter().try_for_each(|step| match step {
-            Inline::Fused(fused, args) => self.fused(memory, fused, args),
+            Inline::Fused(fused, args) => {
+                self.fused(memory, fused, &Vec::from_iter(args.iter().map(locate)))
+            }
             Inline::Call(number) => self.step(memory, &calls[*number as usize]),
             Inline::While(condition, predicate, body) => {
-                self.repeat(memory, predicate, [condition, body], run)
+                self.repeat(memory, &locate(predicate), [condition, body], run)
             }
             Inline::Repeat(trips, body) => (0..*trips).try_for_each(|_| run(memory, body)),
             Inline::Case(index, branches) => {
-                let branch = self.branch(memory, index, branches);
+                let branch = self.branch(memory, &locate(index), branches);
                 run(memory, branch)
             }
         })
