@@ -89,3 +89,16 @@ def test_doctor_gives_each_tool_s_path_and_version(fusee, tools):
     assert re.search(rf"ptxas +13\.\d+\.\d+ +{re.escape(str(tools / 'ptxas'))}\n", report)
     for name in ["avx2", "driver", "cuDNN", "clang-offload-bundler", "caché 1"]:
         assert name in report
+
+
+def test_a_program_s_names_never_reach_ptx_or_a_format(fusee, tools, monkeypatch):
+    name = r'"planted %n%s\0A.entry x(){}\22/../*/"'
+    located = SQUARE.replace("%x, %x : tensor<99xf32>", f"%x, %x : tensor<99xf32> loc({name})")
+    Path("named.mlir").write_text(f"module @{name} {{ {located} }}")
+    monkeypatch.setenv("FUSEE_CUDA_OPTIONS", "print-first")
+    named, plain = (
+        output(fusee("compile", file, "--target=sm_80", "--emit=ptx"))
+        for file in ["named.mlir", "square.mlir"]
+    )
+    assert "vprintf" in plain
+    assert named == plain

@@ -39,7 +39,7 @@ pub fn run() -> Result<()> {
     processor(&mut report, &options);
     let archs = gpus(&mut report, &toolchain);
 
-    report.section("Libraries, for products, convolutions, factorisations and FFTs on a GPU");
+    report.section("Libraries, each needed only by the GPU programs that call it");
     for (name, found) in survey::libraries(&toolchain) {
         match found {
             Ok(Found { path, version }) => report.file(name, version, &path),

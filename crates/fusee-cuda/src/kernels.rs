@@ -18,10 +18,12 @@ use crate::parallel::{cores, in_parallel};
 pub(crate) struct Source {
     name: String,
     ptx: String,
-    /// Equal for kernels that differ only in name and in their number of blocks.
+    /// Equal for kernels that differ only in name, length and number of blocks.
     digest: u128,
     pub(crate) blocks: u64,
     threads: u32,
+    /// See [`lane::Function::length`].
+    length: Option<u64>,
     /// The shared memory that its launch must give it.
     shared: u32,
     /// Whether it was dumped. A profile must then show it under its own name.
@@ -59,7 +61,16 @@ impl Source {
         let mut digest = Xxh3::with_seed(shared.into());
         ptx.split(&name).for_each(|piece| digest.update(piece.as_bytes()));
         let (digest, threads) = (digest.digest128(), function.warps * function.width);
-        Self { name, ptx, digest, blocks: function.tasks, threads, shared, dumped: dump.is_some() }
+        Self {
+            name,
+            ptx,
+            digest,
+            blocks: function.tasks,
+            length: function.length,
+            threads,
+            shared,
+            dumped: dump.is_some(),
+        }
     }
 }
 
@@ -68,6 +79,8 @@ impl Source {
 pub(crate) struct Cubin {
     pub(crate) code: Arc<[u8]>,
     pub(crate) kernels: Vec<(u128, String)>,
+    /// Whether its kernels are the device's own, which no program holds and any may come to need.
+    pub(crate) is_support: bool,
 }
 
 /// The kernels that are loaded on a GPU, by digest. They stay for as long as a program has them.
@@ -75,7 +88,7 @@ pub(crate) struct Cubin {
 pub(crate) struct Loaded(Mutex<FxHashMap<u128, (Weak<Module>, String)>>);
 
 impl Loaded {
-    fn get(&self, digest: u128) -> Option<(Arc<Module>, String)> {
+    pub(crate) fn get(&self, digest: u128) -> Option<(Arc<Module>, String)> {
         lock(&self.0)
             .get(&digest)
             .and_then(|(module, name)| Some((module.upgrade()?, name.clone())))
@@ -137,7 +150,8 @@ pub(crate) fn assemble<'a, T: Send>(
             .map_err(|why| {
             Error::new(why.kind(), format!("cannot assemble a kernel: {why}"))
         })?;
-        then(Cubin { code, kernels: members.map(|s| (s.digest, s.name.clone())).collect() })
+        let kernels = members.map(|source| (source.digest, source.name.clone())).collect();
+        then(Cubin { code, kernels, is_support: false })
     })
 }
 
@@ -166,7 +180,9 @@ pub(crate) fn load(gpu: &Gpu, sources: &[Source]) -> Result<(Vec<Function>, usiz
                 let equals = &homes[&source.digest];
                 *equals.iter().find(|(_, name)| **name == source.name).unwrap_or(&equals[0])
             });
-        functions.push(module.function(name, source.threads)?.with_shared(source.shared)?);
+        let mut function = module.function(name, source.threads)?.with_shared(source.shared)?;
+        function.length = source.length;
+        functions.push(function);
         bytes += if counted.insert(Arc::as_ptr(module)) { module.bytes } else { 0 };
     }
     Ok((functions, bytes))

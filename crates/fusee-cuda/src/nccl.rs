@@ -13,7 +13,7 @@ use crate::driver::Gpu;
 use crate::loader::{Handle, Package, entry_points, output, status_name, unavailable};
 use crate::lock;
 
-const PACKAGE: Package =
+pub(crate) const PACKAGE: Package =
     Package { name: "NCCL", wheel: "nvidia-nccl-cu13", file: "libnccl.so.2", companions: &[] };
 
 /// `ncclUint8`.

@@ -26,15 +26,13 @@ pub fn cubin(toolchain: &Toolchain, plan: &Plan, arch: Arch) -> Result<Arc<[u8]>
     toolchain.assemble(&ptx(toolchain, plan, arch)?, arch, false, None)
 }
 
-/// A cubin for each of `archs`, each generated for that card, and the newest's PTX for later cards.
+/// A cubin for each of `archs`, each generated for that card, and PTX for later cards.
 pub fn fatbin(toolchain: &Toolchain, plan: &Plan, archs: &[Arch]) -> Result<Vec<u8>> {
     let archs = distinct(archs);
-    let modules = in_parallel(archs.len(), |index| {
-        let ptx = ptx(toolchain, plan, archs[index])?;
-        Ok((toolchain.assemble(&ptx, archs[index], false, None)?, ptx))
-    })?;
-    let cubins = modules.iter().map(|(cubin, _)| &**cubin);
-    let images = cubins.chain(modules.last().map(|(_, ptx)| ptx.as_bytes())).map(Image::new);
+    let cubins = in_parallel(archs.len(), |index| cubin(toolchain, plan, archs[index]))?;
+    let ptx = archs.last().map(|newest| ptx(toolchain, plan, newest.portable())).transpose()?;
+    let cubins = cubins.iter().map(|cubin| &**cubin);
+    let images = cubins.chain(ptx.as_ref().map(String::as_bytes)).map(Image::new);
     toolchain.bundle(&images.collect::<Result<Vec<_>>>()?)
 }
 

@@ -6,16 +6,20 @@
 
 use std::sync::Arc;
 
+use fusee_graph::Routine;
 use fusee_plan::Plan;
 use fusee_ptx::Arch;
 use fusee_runtime::{Error, Result};
 use fusee_toolchain::{Image, Jit, Toolchain};
+use xxhash_rust::xxh3::xxh3_128;
 
-use crate::Cuda;
 use crate::driver::Module;
 use crate::generate::generate;
 use crate::kernels::{self, Cubin};
+use crate::libraries::helper_sources;
 use crate::offline::distinct;
+use crate::record::steering_text;
+use crate::{Cuda, lock};
 
 /// A plan's kernels, assembled for some architectures.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,17 +44,33 @@ impl Precompiled {
     ) -> Result<Self> {
         let mut cubins = Vec::new();
         for &arch in archs {
-            let sources = generate(plan, arch, toolchain.options().print, None)?.sources;
-            cubins.extend(kernels::assemble(toolchain, driver, arch, &sources, Ok)?);
+            let generated = generate(plan, arch, toolchain.options().print, None)?;
+            cubins.extend(kernels::assemble(toolchain, driver, arch, &generated.sources, Ok)?);
+
+            let steering = steering_text(arch);
+            let code = toolchain.assemble(&steering, arch, false, driver)?;
+            let kernels = vec![(xxh3_128(steering.as_bytes()), String::new())];
+            cubins.push(Cubin { code, kernels, is_support: true });
+            let mut routines = plan.routines.iter().map(|call| &call.routine);
+            if routines.any(|routine| matches!(routine, Routine::Linalg { .. } | Routine::Fft(_))) {
+                let support = |cubin| Ok(Cubin { is_support: true, ..cubin });
+                cubins.extend(kernels::assemble(
+                    toolchain,
+                    driver,
+                    arch,
+                    &helper_sources(arch),
+                    support,
+                )?);
+            }
         }
         Ok(Self(cubins))
     }
 
-    /// The stored form: for each cubin, its code and its table. A table has a digest and a name
-    /// for each kernel. Each of the four is preceded by its length, as eight little-endian bytes.
+    /// The stored form: for each cubin, its code, its table and a flag. A table has a digest and a
+    /// name for each kernel. Each field is preceded by its length, as eight little-endian bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        for Cubin { code, kernels } in &self.0 {
+        for Cubin { code, kernels, is_support } in &self.0 {
             let mut table = Vec::new();
             for (digest, name) in kernels {
                 put(&mut table, &digest.to_le_bytes());
@@ -58,6 +78,7 @@ impl Precompiled {
             }
             put(&mut bytes, code);
             put(&mut bytes, &table);
+            put(&mut bytes, &[u8::from(*is_support)]);
         }
         bytes
     }
@@ -89,7 +110,7 @@ fn take_cubin(bytes: &mut &[u8]) -> Option<Cubin> {
         let digest = u128::from_le_bytes(take(&mut table)?.try_into().ok()?);
         kernels.push((digest, str::from_utf8(take(&mut table)?).ok()?.to_owned()));
     }
-    Some(Cubin { code, kernels })
+    Some(Cubin { code, kernels, is_support: take(bytes)? == [1] })
 }
 
 impl Cuda {
@@ -107,9 +128,15 @@ impl Cuda {
             let Ok(Image::Cubin(code, target)) = Image::new(&cubin.code) else { return None };
             // Machine code runs on the later cards of its own generation only.
             let fits = target.on(gpu.arch).is_ok() && target.number / 10 == gpu.arch.number() / 10;
+            if cubin.is_support
+                && cubin.kernels.iter().all(|(digest, _)| gpu.loaded.get(*digest).is_some())
+            {
+                return None;
+            }
             // An older driver may still refuse it.
             let module = fits.then(|| gpu.load_module(code))?.ok()?;
             gpu.loaded.insert(cubin, &module);
+            lock(&gpu.support).extend(cubin.is_support.then(|| module.clone()));
             Some(module)
         };
         Adopted { _modules: precompiled.0.iter().filter_map(load).collect() }
@@ -123,7 +150,8 @@ mod tests {
     #[test]
     fn the_stored_form_reads_back_and_a_cut_one_is_refused() {
         let kernels = vec![(7, "kernel0".to_owned()), (u128::MAX, "argsort1".to_owned())];
-        let saved = Precompiled(vec![Cubin { code: Arc::from(*b"code"), kernels }]);
+        let saved =
+            Precompiled(vec![Cubin { code: Arc::from(*b"code"), kernels, is_support: true }]);
         let bytes = saved.to_bytes();
         assert_eq!(Precompiled::from_bytes(&bytes).unwrap(), saved);
         assert!((1..bytes.len()).all(|cut| Precompiled::from_bytes(&bytes[..cut]).is_err()));

@@ -10,6 +10,7 @@ use fusee_toolchain::{Toolchain, Version};
 use crate::driver::Driver;
 use crate::libraries::PACKAGES;
 use crate::loader::Package;
+use crate::nccl;
 
 /// A shared library that loads.
 pub struct Found {
@@ -38,7 +39,21 @@ pub fn driver(toolchain: &Arc<Toolchain>) -> Result<(Found, Vec<Result<Card>>)> 
 
 /// Each library that a program may need, by name. It opens them all.
 pub fn libraries(toolchain: &Toolchain) -> Vec<(&'static str, Result<Found>)> {
-    PACKAGES.iter().map(|package| (package.name, library(package, toolchain.dirs()))).collect()
+    let roots = toolchain.dirs();
+    let maths = PACKAGES.iter().map(|package| (package.name, library(package, roots)));
+    maths.chain([(nccl::PACKAGE.name, collectives(roots))]).collect()
+}
+
+fn collectives(roots: &[PathBuf]) -> Result<Found> {
+    let mut number = 0;
+    // SAFETY: NCCL declares this entry point with this type, and the output is valid.
+    unsafe {
+        let version: unsafe extern "C" fn(*mut u32) -> i32 =
+            nccl::PACKAGE.open(roots)?.symbol("ncclGetVersion")?;
+        version(&mut number);
+    }
+    let version = Version(number / 10_000, number / 100 % 100, number % 100);
+    Ok(Found { path: nccl::PACKAGE.locate(roots)?, version })
 }
 
 fn library(package: &Package, roots: &[PathBuf]) -> Result<Found> {

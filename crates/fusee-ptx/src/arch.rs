@@ -51,6 +51,15 @@ impl Arch {
         }
     }
 
+    /// The card with this one's instructions whose PTX every later card can assemble and launch.
+    pub fn portable(self) -> Arch {
+        match self.major {
+            7 => self,
+            8 => Arch { major: 8, minor: 6 },
+            _ => Arch { major: 12, minor: 0 },
+        }
+    }
+
     /// What the lane IR may assume of the card.
     pub fn machine(self) -> Machine {
         Machine { width: WIDTH, estimates: true, bfloat: self >= Arch::SM_80 }

@@ -37,7 +37,10 @@ pub fn lower(kernel: &Kernel, arch: Arch) -> Function {
 /// As [`lower`], for a card that this many threads keep `busy`. With few, small kernels get the
 /// schedules of large ones.
 pub fn lower_for(kernel: &Kernel, arch: Arch, busy: u32) -> Function {
-    fusee_kernel::lower(kernel, &Gpu { machine: arch.machine(), busy: busy.into() })
+    let gpu = Gpu { machine: arch.machine(), busy: busy.into() };
+    let mut function = fusee_kernel::lower(kernel, &gpu);
+    function.skip_unneeded_pieces();
+    function
 }
 
 struct Gpu {
@@ -52,15 +55,18 @@ impl Scheduler for Gpu {
 
     fn schedule(&self, fused: &Fused) -> (Tile, Schedule) {
         let flat = Tile::tallied_in_registers(fused).unwrap_or_else(|| Tile::flat(fused));
-        let transposed = || {
-            let cut = Tile::new(fused);
-            Layout::new(&cut, self.busy).transposing().map(|schedule| (cut, schedule))
-        };
         let is_map = flat.reductions().next().is_none();
-        let (tile, mut schedule) = is_map.then(transposed).flatten().unwrap_or_else(|| {
-            let schedule = Layout::new(&flat, self.busy).choose();
-            (flat, schedule)
-        });
+        let blocked = || {
+            let cut = Tile::new(fused);
+            let layout = Layout::new(&cut, self.busy);
+            let schedule = if is_map { layout.transposing() } else { layout.by_components() };
+            schedule.map(|schedule| (cut, schedule))
+        };
+        let (tile, mut schedule) =
+            flat.tally.is_none().then(blocked).flatten().unwrap_or_else(|| {
+                let schedule = Layout::new(&flat, self.busy).choose();
+                (flat, schedule)
+            });
         for &axis in tile.domain.iter().filter(|&&axis| tile.axes[axis].role == Role::Parallel) {
             schedule.tilings[axis].steps = 1;
             schedule.tilings[axis].steps = schedule.tasks(&tile).div_ceil(MAX_TASKS);
@@ -79,16 +85,24 @@ impl Scheduler for Gpu {
         (tile, schedule)
     }
 
+    fn leaves_length_open(&self, warps: usize) -> bool {
+        // Such a kernel is one wave of threads, and runs a thousand times before it has taken as
+        // long as assembling it does.
+        warps as f64 * f64::from(WARP) <= 8.0 * self.busy
+    }
+
     fn schedule_sweep(&self, size: SweepSize) -> SweepSchedule {
-        // The registers that a thread keeps through all the tiles.
-        let held = size.held / 8;
-        let (mut warps, mut columns) =
-            (if held <= 48 && size.rows > 64 { 8 } else { 4 }, if held <= 96 { 64 } else { 32 });
-        if let Ok(trial) = std::env::var(format!("SWEEP{held}")) {
-            let (w, c) = trial.split_once(',').unwrap();
-            (warps, columns) = (w.parse().unwrap(), c.parse().unwrap());
+        // Several tasks must share a multiprocessor, so that one multiplies while another does not.
+        const SCRATCH: usize = 96 << 10;
+        let fits = |columns: &usize| {
+            64 * size.row_bytes + 2 * columns * size.column_bytes <= SCRATCH
+                && size.sums + 2 * columns <= 320
+        };
+        let mut columns = [64, 32].into_iter().find(fits).unwrap_or(16);
+        if let Ok(trial) = std::env::var("SWEEP") {
+            columns = trial.parse().unwrap();
         }
-        SweepSchedule::Matrices { warps, columns, cache: 16 << 20 }
+        SweepSchedule::Matrices { warps: 4, columns, cache: 16 << 20 }
     }
 
     fn schedule_inline(&self, fused: &Fused, most_work: u64) -> (Tile, Schedule) {
@@ -107,6 +121,8 @@ struct Layout<'a> {
     tilings: Vec<Tiling>,
     /// The threads given to axes so far; each further axis lies across these.
     threads: u32,
+    /// Whether the last step of a row has code of its own, so that the others take whole vectors.
+    peels: bool,
 }
 
 impl<'a> Layout<'a> {
@@ -117,6 +133,7 @@ impl<'a> Layout<'a> {
             busy,
             tilings: vec![Tiling::SERIAL; tile.axes.len()],
             threads: 1,
+            peels: false,
         }
     }
 
@@ -163,7 +180,7 @@ impl<'a> Layout<'a> {
                 .total_cmp(&(self.tile.points(b.axes) * b.size as f64))
         });
         let fits = (VECTOR_BYTES / heaviest.map_or(4, |stream| stream.size)).min(8) as u32;
-        let divides = 1 << self.extent(axis).trailing_zeros().min(3);
+        let divides = if self.peels { 8 } else { 1 << self.extent(axis).trailing_zeros().min(3) };
         self.tilings[axis].run =
             fits.min(divides).min(self.affordable(axis)).min(1 << (most as u32).max(1).ilog2());
     }
@@ -206,7 +223,7 @@ impl<'a> Layout<'a> {
         Schedule {
             tilings: self.tilings,
             warps: self.threads.div_ceil(WARP),
-            peel: false,
+            peel: self.peels,
             chains: 1,
             vector_bytes: VECTOR_BYTES as u32,
             branch_work: 24,
@@ -240,6 +257,24 @@ impl<'a> Layout<'a> {
         Some(self.finish())
     }
 
+    /// If neighbouring results are the few components of a vector, and sum the same long row of
+    /// weights: the threads that share that row make them all.
+    fn by_components(mut self) -> Option<Schedule> {
+        let (inner, (folded, ..)) = (*self.parallel().first()?, self.tile.reductions().next()?);
+        let heaviest = self.streams.iter().max_by(|a, b| a.reach.total_cmp(&b.reach))?;
+        let is_long_row = |&axis: &usize| heaviest.is_contiguous(axis) && self.extent(axis) >= 64;
+        let suits = self.extent(inner) <= 4
+            && self.tile.domain.last() == Some(&inner)
+            && heaviest.axes >> inner & 1 == 0
+            && self.independent() >= self.busy
+            && matches!(folded, [axis] if is_long_row(axis));
+        suits.then(|| {
+            self.tilings[inner].unroll = self.extent(inner) as u32;
+            self.share_rows(folded[0], false);
+            self.finish()
+        })
+    }
+
     fn choose(mut self) -> Schedule {
         let (tile, independent) = (self.tile, self.independent());
         let is_reduced = |axis: usize| tile.axes[axis].role == Role::Reduced;
@@ -254,7 +289,16 @@ impl<'a> Layout<'a> {
         let longest =
             folded.iter().copied().max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis)));
         let Some(along) = row.or(longest) else {
-            inner.inspect(|&inner| self.vectorise(inner, independent / self.busy));
+            match inner {
+                // One layout for all short maps, so that one kernel serves them.
+                Some(only) if tile.axes.len() == 1 && independent < 4.0 * self.busy => {
+                    self.tilings[only].lanes = Share { count: WARP, stride: 1 };
+                    self.tilings[only].warps = Share { count: BLOCK / WARP, stride: 1 };
+                    self.threads = BLOCK;
+                }
+                Some(inner) => self.vectorise(inner, independent / self.busy),
+                None => {}
+            }
             return self.finish();
         };
 
@@ -273,7 +317,10 @@ impl<'a> Layout<'a> {
             None => self.share_rows(along, is_scan),
             Some(inner) if starved => self.share_columns(inner, along),
             Some(inner) => {
-                self.vectorise(inner, independent / self.busy);
+                // Wide stores alone are not worth the threads that they cost.
+                if self.is_streamed(inner) || self.tile.has_products() || length < 8 {
+                    self.vectorise(inner, independent / self.busy);
+                }
                 // A card that is not full waits on each trip's loads, so it takes fewer trips.
                 self.unroll(along, if independent < self.busy { 8 } else { 4 });
             }
@@ -295,6 +342,13 @@ impl<'a> Layout<'a> {
     /// Threads share a row, each taking a vector or two, and keep it in registers if it fits.
     fn share_rows(&mut self, along: usize, is_scan: bool) {
         let length = self.extent(along);
+        // The rows of a product's padded result start on vectors, though their length is odd.
+        let is_aligned = |stream: &Stream| {
+            let mut steps = stream.strides.iter().enumerate().filter(|&(axis, _)| axis != along);
+            !stream.is_contiguous(along) || steps.all(|(_, step)| step.is_some_and(|n| n % 8 == 0))
+        };
+        let is_ragged = length > 16 * MAX_BLOCK as usize && !length.is_multiple_of(4);
+        self.peels = !is_scan && is_ragged && self.streams.iter().all(is_aligned);
         self.vectorise(along, length as f64 / if is_scan { 32.0 } else { 4.0 });
         if is_scan {
             (self.tilings[along].lanes, self.threads) = (Share { count: WARP, stride: 1 }, WARP);
@@ -310,9 +364,9 @@ impl<'a> Layout<'a> {
     /// Threads hold a whole row, with the sums of its columns; a block takes a few rows at a time.
     fn share_tally(&mut self, Tally { columns, rows }: Tally) {
         let length = self.extent(columns);
-        self.vectorise(columns, length as f64 / 4.0);
-        let vectors = length.div_ceil(self.tilings[columns].run as usize) as u32;
-        self.spread(columns, vectors.div_ceil(2).next_power_of_two().min(BLOCK));
+        // A piece is one block, so only few points in each thread make enough threads.
+        self.vectorise(columns, 4.0);
+        self.spread(columns, 2 * BLOCK);
         self.tilings[columns].unroll = length.div_ceil(self.tilings[columns].step()) as u32;
         let Tiling { run, unroll, .. } = self.tilings[columns];
         self.spread(rows, self.sharers(run * unroll, BLOCK));

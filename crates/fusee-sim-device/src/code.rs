@@ -6,21 +6,21 @@ use std::sync::Arc;
 
 use fusee_graph::{Literal, Routine, Type};
 use fusee_kernel::lane::{self, Function};
-use fusee_plan::{Base, Kernel, LibraryCall, Plan};
+use fusee_plan::{Argument, Kernel, LibraryCall, Plan};
 use fusee_ptx::Launch;
 use fusee_ptx_sim::{Assembler, Module};
-use fusee_runtime::{Address, Code, Dump, Error, Result};
-
-use crate::ARCH;
+use fusee_runtime::{Address, Code, Dump, Error, Recorder, Result};
 
 fn internal(fault: impl Display) -> Error {
     Error::internal(fault.to_string())
 }
 
 /// A kernel and its grid.
+#[derive(Clone)]
 struct Grid {
     kernel: Arc<fusee_ptx_sim::Kernel>,
     blocks: u32,
+    length: Option<u64>,
 }
 
 impl Grid {
@@ -29,8 +29,11 @@ impl Grid {
     /// # Safety
     /// The buffers are valid, and the caller may write those that the kernel does.
     unsafe fn launch(&self, buffers: &[Range<Address>], number: Option<u64>) -> Result<()> {
-        let arguments: Vec<_> =
-            buffers.iter().map(|buffer| buffer.start as u64).chain(number).collect();
+        let arguments: Vec<_> = buffers
+            .iter()
+            .map(|buffer| buffer.start as u64)
+            .chain(number.or(self.length))
+            .collect();
         // SAFETY: the caller's promise.
         unsafe { self.kernel.launch(self.blocks, &arguments, buffers) }.map_err(internal)
     }
@@ -38,6 +41,7 @@ impl Grid {
 
 /// Prints functions, and reads them back into the simulator.
 struct Loader<'a> {
+    arch: fusee_ptx::Arch,
     /// Every entry so far, as one module.
     module: String,
     dump: Option<Dump<'a>>,
@@ -48,23 +52,26 @@ impl Loader<'_> {
         let dump = self.dump.unwrap_or(&|_, _| {});
         dump(&format!("{name}.lanes"), function);
         lane::check(function).map_err(internal)?;
-        let entry = fusee_ptx::entry(function, name, ARCH);
-        let text = fusee_ptx::module_header(ARCH) + &entry;
+        let entry = fusee_ptx::entry(function, name, self.arch);
+        let text = fusee_ptx::module_header(self.arch) + &entry;
         dump(&format!("{name}.ptx"), &text);
         self.module += &entry;
         let kernel = Module::parse(&text).map_err(internal)?.kernel(name);
         let kernel = kernel.ok_or_else(|| internal("the entry has another name"))?;
-        Ok(Grid { kernel, blocks: function.tasks.try_into().map_err(internal)? })
+        let blocks = function.tasks.try_into().map_err(internal)?;
+        Ok(Grid { kernel, blocks, length: function.length })
     }
 }
 
 /// The kernels of a sort.
+#[derive(Clone)]
 struct Sorter {
     scratch: usize,
     grids: Vec<Grid>,
     launches: Vec<Launch>,
 }
 
+#[derive(Clone)]
 pub struct SimulatedCode {
     /// Each kernel, with the bytes that it may touch at each of its arguments.
     kernels: Vec<(Grid, Vec<usize>)>,
@@ -75,16 +82,17 @@ pub struct SimulatedCode {
 impl SimulatedCode {
     pub fn load(
         plan: &Plan,
+        arch: fusee_ptx::Arch,
         busy: u32,
         assembler: Option<&Assembler>,
         dump: Option<Dump>,
     ) -> Result<Self> {
-        let mut loader = Loader { module: fusee_ptx::module_header(ARCH), dump };
+        let mut loader = Loader { module: fusee_ptx::module_header(arch), arch, dump };
         let mut kernels = Vec::new();
         for (index, kernel) in plan.kernels.iter().enumerate() {
             let grid = loader
-                .load(&fusee_ptx::lower_for(kernel, ARCH, busy), &format!("kernel{index}"))?;
-            kernels.push((grid, extents(plan, kernel)));
+                .load(&fusee_ptx::lower_for(kernel, arch, busy), &format!("kernel{index}"))?;
+            kernels.push((grid, extents(kernel)));
         }
         let mut routines = Vec::new();
         for (index, call) in plan.routines.iter().enumerate() {
@@ -92,7 +100,7 @@ impl SimulatedCode {
             if let (Routine::ArgSort(keep), [keys]) = (&call.routine, &call.operands[..]) {
                 let length = keys.shape[keys.rank() - 1];
                 let sort =
-                    fusee_ptx::argsort(keys.count() / length, length, *keep, keys.dtype, ARCH);
+                    fusee_ptx::argsort(keys.count() / length, length, *keep, keys.dtype, arch);
                 let load = |(part, function)| loader.load(function, &format!("sort{index}_{part}"));
                 let grids = sort.kernels.iter().enumerate().map(load).collect::<Result<_>>()?;
                 sorter = Some(Sorter { scratch: sort.scratch, grids, launches: sort.launches });
@@ -100,27 +108,23 @@ impl SimulatedCode {
             routines.push((call.clone(), sorter));
         }
         if let Some(assembler) = assembler {
-            assembler.check(&loader.module, &ARCH.to_string()).map_err(internal)?;
+            assembler.check(&loader.module, &arch.to_string()).map_err(internal)?;
         }
         Ok(SimulatedCode { kernels, routines, size: loader.module.len() })
     }
 }
 
 /// The exact size of each argument, so that touching a neighbour in the arena is a fault.
-fn extents(plan: &Plan, kernel: &Kernel) -> Vec<usize> {
+fn extents(kernel: &Kernel) -> Vec<usize> {
     match kernel {
         Kernel::Fused(fused) => {
             let values = fused.graph.parameters().iter().chain(fused.graph.results());
             values.map(|&value| fused.graph.ty(value).bytes()).collect()
         }
         Kernel::Resident(resident) => {
-            let bytes = |base: &Base| match *base {
-                Base::Parameter(index) => plan.parameters[index].bytes(),
-                Base::Result(index) => plan.results[index].ty.bytes(),
-                Base::Constant(index) => plan.constants[index].bytes().len(),
-                Base::Arena => plan.arena_bytes,
-            };
-            resident.bases.iter().map(bytes).collect()
+            let reach =
+                |argument: &Argument| (resident.tasks - 1) * argument.stride + argument.bytes;
+            resident.arguments.iter().map(reach).collect()
         }
     }
 }
@@ -128,6 +132,10 @@ fn extents(plan: &Plan, kernel: &Kernel) -> Vec<usize> {
 impl Code for SimulatedCode {
     fn size(&self) -> usize {
         self.size
+    }
+
+    fn recorder(&self) -> Option<&dyn Recorder> {
+        Some(self)
     }
 
     unsafe fn kernel(

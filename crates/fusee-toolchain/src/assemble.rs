@@ -100,8 +100,9 @@ impl Toolchain {
             return by_driver();
         }
         by_tools().or_else(|why| {
-            self.warn_once("fallback", format!("the PTX is left to the driver, because {why}"));
-            by_driver()
+            // If the driver fails too, the fault is the input's.
+            let message = format!("the PTX is left to the driver, because {why}");
+            by_driver().inspect(|_| self.warn_once("fallback", message))
         })
     }
 

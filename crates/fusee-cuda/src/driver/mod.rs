@@ -90,13 +90,19 @@ impl Driver {
                 Owned::new(api.destroy_stream, |s| api.create_stream(s, api::STREAM_NON_BLOCKING))
             };
             let build = self.build.clone();
-            let context =
-                Arc::new(Context { api: api.clone(), process: Process::current(), build, handle, stream: new_stream()? });
+            let context = Arc::new(Context {
+                api: api.clone(),
+                process: Process::current(),
+                build,
+                handle,
+                stream: new_stream()?,
+            });
             Ok(Gpu {
                 info: DeviceInfo { name, ordinal, is_host: false, memory, compute_capability },
                 arch,
                 toolchain: self.toolchain.clone(),
                 loaded: Loaded::default(),
+                support: Mutex::default(),
                 pool: Pool::new(DeviceMemory(context.clone())),
                 pinned_pool: Pool::new(pinned::PinnedMemory(context.clone())),
                 staging: Staging::new(new_stream()?),
@@ -115,6 +121,8 @@ pub(crate) struct Gpu {
     pub(crate) arch: Arch,
     pub(crate) toolchain: Arc<Toolchain>,
     pub(crate) loaded: Loaded,
+    /// The device's own kernels, where they came with a saved executable.
+    pub(crate) support: Mutex<Vec<Arc<Module>>>,
     pub(crate) pool: Pool,
     pub(crate) pinned_pool: Pool,
     staging: Staging,

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use fusee_runtime::{Error, ErrorKind, Result};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Context, Gpu, Stream, api};
 use crate::loader::{Handle, Owned, output};
@@ -30,12 +31,17 @@ pub(crate) struct Function {
     pub(crate) threads: u32,
     /// Bytes of dynamic shared memory.
     shared: u32,
+    /// An argument that follows those of each launch.
+    pub(crate) length: Option<u64>,
     module: Arc<Module>,
 }
 
 impl Gpu {
-    /// Assembles and loads one module of PTX.
+    /// Assembles and loads one module of PTX, unless a saved executable has brought it.
     pub(crate) fn assemble(&self, ptx: &str) -> Result<Arc<Module>> {
+        if let Some((module, _)) = self.loaded.get(xxh3_128(ptx.as_bytes())) {
+            return Ok(module);
+        }
         self.load_module(&self.toolchain.assemble(ptx, self.arch, false, Some(self))?)
     }
 
@@ -77,7 +83,7 @@ impl Module {
                 api::ERROR_NOT_FOUND => Err(absent()),
                 status => api.check("cuModuleGetFunction", status),
             })?;
-        Ok(Function { raw, threads, shared: 0, module: self.clone() })
+        Ok(Function { raw, threads, shared: 0, length: None, module: self.clone() })
     }
 }
 
@@ -126,6 +132,7 @@ impl Stream<'_> {
             .map_err(|_| Error::unsupported(format!("a kernel of {blocks} blocks is too large")))?;
         let mut pointers: smallvec::SmallVec<[*const u8; 32]> =
             arguments.iter().map(|argument| std::ptr::from_ref(argument).cast()).collect();
+        pointers.extend(function.length.as_ref().map(|length| std::ptr::from_ref(length).cast()));
         let (grid, block) = ([grid as u32, 1, 1], [function.threads, 1, 1]);
         // SAFETY: the caller's promise.
         unsafe { self.launch_grid(function, grid, block, &mut pointers) }

@@ -23,7 +23,17 @@ pub(super) enum Helper {
     HermitianDouble,
 }
 
+/// Every helper, for a saved executable to carry.
+pub(crate) fn helper_sources(arch: Arch) -> [Source; 4] {
+    use Helper::*;
+    [Sequence, Gather, HermitianSingle, HermitianDouble].map(|helper| helper.source(arch))
+}
+
 impl Helper {
+    fn source(self, arch: Arch) -> Source {
+        Source::new(&self.build(arch), format!("{self:?}"), arch, None)
+    }
+
     pub(super) fn hermitian(dtype: DType) -> Self {
         if dtype == DType::C128 { Helper::HermitianDouble } else { Helper::HermitianSingle }
     }
@@ -163,11 +173,7 @@ impl Helpers {
     }
 
     pub(super) fn load(&self, helper: Helper) -> Result<&Function> {
-        let load = || {
-            let arch = self.gpu.arch;
-            let source = Source::new(&helper.build(arch), format!("{helper:?}"), arch, None);
-            Ok(kernels::load(&self.gpu, &[source])?.0.remove(0))
-        };
+        let load = || Ok(kernels::load(&self.gpu, &[helper.source(self.gpu.arch)])?.0.remove(0));
         self.loaded[helper as usize].get_or_init(load).as_ref().map_err(Error::clone)
     }
 

@@ -139,6 +139,7 @@ fn adopted_code_is_used_where_it_fits_and_only_there() {
             let cuda = afresh(cuda, "");
             let _held = cuda.adopt(&precompiled);
             cuda.load(&plan, None).unwrap();
+            cuda.gpu.assemble(&crate::record::steering_text(own)).unwrap();
             assert_eq!(cuda.toolchain().assemblies() == 0, fits);
         }
     });

@@ -8,6 +8,7 @@
 mod access;
 mod evaluate;
 mod fold;
+mod open;
 mod resident;
 mod walk;
 
@@ -15,6 +16,7 @@ use std::rc::Rc;
 
 use fusee_plan::{Fused, Kernel};
 
+use self::open::Length;
 use self::walk::Binding;
 use crate::element::Element;
 use crate::index::{Atoms, Index};
@@ -32,6 +34,12 @@ pub trait Scheduler {
 
     /// The program and schedule of a kernel of its own.
     fn schedule(&self, fused: &Fused) -> (Tile, Schedule);
+
+    /// Whether a kernel of this many warps in all should serve other lengths too, at the cost of a
+    /// test. It then has a [`Function::length`].
+    fn leaves_length_open(&self, _warps: usize) -> bool {
+        false
+    }
 
     /// The schedule of a sweep.
     fn schedule_sweep(&self, size: SweepSize) -> SweepSchedule;
@@ -52,12 +60,17 @@ pub fn lower(kernel: &Kernel, scheduler: &dyn Scheduler) -> Function {
                 let schedule = scheduler.schedule_sweep(SweepSize::of(sweep, &operands));
                 return sweep::lower(b, sweep, &operands, schedule);
             }
-            let (tile, schedule) = scheduler.schedule(fused);
+            let (mut tile, schedule) = scheduler.schedule(fused);
+            let tasks = schedule.tasks(&tile);
+            let is_open = scheduler.leaves_length_open(tasks * schedule.warps as usize);
+            let length = is_open.then(|| open::widen(&mut tile, &schedule)).flatten();
             let arguments: Vec<Pointer> = (0..tile.counts.len() as u32)
                 .map(|position| Pointer { home: Home::Argument { position, stride: 0 }, offset: 0 })
                 .collect();
-            emit(&mut b, &tile, &schedule, &arguments, !fused.in_place);
-            b.finish(arguments.len() as u32, schedule.tasks(&tile) as u64, schedule.warps)
+            emit(&mut b, &tile, &schedule, &arguments, !fused.in_place, length);
+            let mut function = b.finish(arguments.len() as u32, tasks as u64, schedule.warps);
+            function.length = length.map(|length| length.units as u64);
+            function
         }
     }
 }
@@ -114,6 +127,8 @@ struct Lowering<'a> {
     warp: Index,
     /// For each axis, which of its blocks this task has.
     blocks: Vec<Index>,
+    /// The axis whose extent is an argument, and that extent.
+    length: Option<(usize, Index)>,
     bindings: Vec<Binding>,
     bound: AxisSet,
     /// The bound axes that have more than one point in a step.
@@ -128,7 +143,14 @@ struct Lowering<'a> {
     loops: u32,
 }
 
-fn emit(b: &mut Builder, tile: &Tile, schedule: &Schedule, arguments: &[Pointer], read_only: bool) {
+fn emit(
+    b: &mut Builder,
+    tile: &Tile,
+    schedule: &Schedule,
+    arguments: &[Pointer],
+    read_only: bool,
+    length: Option<Length>,
+) {
     let mut atoms = Atoms::default();
     let task = b.expr(lane::Expr::Task);
     let mut rest = atoms.variable(task, schedule.tasks(tile) as i64 - 1, 0);
@@ -148,6 +170,7 @@ fn emit(b: &mut Builder, tile: &Tile, schedule: &Schedule, arguments: &[Pointer]
         lane,
         warp,
         blocks,
+        length: None,
         bindings: vec![Binding::default(); tile.axes.len()],
         bound: 0,
         unrolled: 0,
@@ -157,6 +180,7 @@ fn emit(b: &mut Builder, tile: &Tile, schedule: &Schedule, arguments: &[Pointer]
         facts: Vec::new(),
         loops: 0,
     };
+    length.inspect(|&length| lowering.take_length(length));
     lowering.domain(0);
 }
 

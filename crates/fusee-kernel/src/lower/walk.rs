@@ -209,8 +209,7 @@ impl<'a> Lowering<'a> {
     /// The tests that `spot` lies before the end of each of `axes`.
     pub(super) fn in_range(&self, axes: AxisSet, spot: &Spot) -> impl Iterator<Item = Index> {
         let test = move |axis: usize| {
-            -self.bindings[axis].points[spot.along(axis)].clone()
-                + (self.tile.axes[axis].extent as i64 - 1)
+            -self.bindings[axis].points[spot.along(axis)].clone() + &self.extent(axis) - 1
         };
         members(axes).map(test)
     }
