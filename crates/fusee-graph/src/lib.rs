@@ -37,8 +37,8 @@ pub use float::{FloatFormat, Specials};
 pub use graph::{Donation, Graph, Node, Program, Value, Values};
 pub use literal::{Literal, Scalar};
 pub use op::{
-    Attribute, Conv, CustomCall, Dot, Indexing, Op, Padding, Precision, Range, Region, Scatter, Spread,
-    Window,
+    Attribute, Conv, CustomCall, Dot, Indexing, Op, Padding, Precision, Range, Region, Scatter,
+    Spread, Window,
 };
 pub use routine::{
     Convolution, ConvolutionKind, Fft, FftKind, FilterLayout, Linalg, MatMul, MatrixOp, Routine,

@@ -87,7 +87,7 @@ pub enum Op {
     While([Region; 2]),
     /// `(index, x...)`: runs one branch on `x...`; the last, if the `i32` index is out of range.
     Case(Vec<Region>),
-    /// `(stacked..., shared...)`: runs a region once for each of many tasks. The planner makes it.
+    /// `(x...)`: runs a region once for each of many tasks. The planner makes it.
     Spread(Box<Spread>),
     /// `(x...)`: runs the region.
     Call(Region),
@@ -105,14 +105,22 @@ pub enum Op {
 /// The attributes of [`Op::Spread`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
-    /// The number of tasks, which is the first dimension of each stacked operand and each result.
+    /// The number of tasks.
     pub count: usize,
-    /// How many leading results replace the operands at their positions.
+    /// How many leading results replace the operands at their positions. If such an operand is
+    /// shared, each task updates a part of it.
     pub updated: usize,
-    /// How many operands are stacked.
-    pub stacked: usize,
+    /// The operands that have a first dimension of `count`, with a part for each task.
+    pub stacked: std::ops::Range<usize>,
     /// Takes a task's part of each stacked operand, and all of each shared one.
     pub body: Region,
+}
+
+impl Spread {
+    /// Whether the result at this position has a part for each task.
+    pub fn stacks(&self, result: usize) -> bool {
+        result >= self.updated || self.stacked.contains(&result)
+    }
 }
 
 /// The positions `start, start + stride, ...` below `limit`.

@@ -3,6 +3,7 @@
 use fusee_kernel::Scheduler;
 use fusee_kernel::lane::{Function, Kind, Machine};
 use fusee_kernel::tile::{AxisSet, Role, Schedule, Share, Stream, Tile, Tiling, members};
+use fusee_kernel::{SweepSchedule, SweepSize};
 use fusee_plan::{Fused, Kernel};
 
 /// The work that makes a task worth handing to another thread.
@@ -32,12 +33,14 @@ impl Scheduler for Cpu {
         self.choose(fused, true)
     }
 
-    fn schedule_inline(&self, fused: &Fused) -> (Tile, Schedule) {
-        self.choose(fused, false)
+    fn schedule_sweep(&self, size: SweepSize) -> SweepSchedule {
+        // Sums fill three quarters of the registers. A vector of `f64` takes two.
+        let scalars = if self.0.width >= 16 { 12 } else { 6 };
+        SweepSchedule::Vectors { vectors: 8 / size.element, scalars, columns: 96 }
     }
 
-    fn polls(&self) -> bool {
-        true
+    fn schedule_inline(&self, fused: &Fused, _: u64) -> (Tile, Schedule) {
+        self.choose(fused, false)
     }
 }
 

@@ -33,27 +33,25 @@ pub(crate) fn node_work(graph: &Graph, node: &Node) -> u32 {
 /// The work of all the elements of a node, its regions of control flow aside.
 pub(crate) fn work_of(graph: &Graph, node: &Node) -> u64 {
     let count = |value| graph.ty(value).count() as u64;
-        let results = node.results().next().map_or(0, count);
-        let each = match &node.op {
-            Op::Reduce(..) | Op::Scan { .. } => return count(node.args[0]),
-            Op::Sweep(sweep) => {
-                return (sweep.points() as u64).saturating_mul(sweep.depth() as u64 + work(&sweep.body));
-            }
-            Op::DynamicUpdateSlice => return count(node.args[1]),
-            Op::Scatter(_) => return 4 * count(node.args[node.args.len() - 1]),
-            Op::ReduceWindow(windows, _) => {
-                windows.iter().map(|window| window.size as u64).product()
-            }
-            Op::Dot(dot) => pick(&graph.ty(node.args[0]).shape, &dot.contracted[0])
-                .iter()
-                .product::<usize>() as u64,
-            Op::Conv(conv) => {
-                count(node.args[1])
-                    / graph.ty(node.args[1]).shape[conv.filter_dims[0]].max(1) as u64
-            }
-            _ => node_work(graph, node).into(),
-        };
-        results.saturating_mul(each)
+    let results = node.results().next().map_or(0, count);
+    let each = match &node.op {
+        Op::Reduce(..) | Op::Scan { .. } => return count(node.args[0]),
+        Op::Sweep(sweep) => {
+            return (sweep.points() as u64)
+                .saturating_mul(sweep.depth() as u64 + work(&sweep.body));
+        }
+        Op::DynamicUpdateSlice => return count(node.args[1]),
+        Op::Scatter(_) => return 4 * count(node.args[node.args.len() - 1]),
+        Op::ReduceWindow(windows, _) => windows.iter().map(|window| window.size as u64).product(),
+        Op::Dot(dot) => {
+            pick(&graph.ty(node.args[0]).shape, &dot.contracted[0]).iter().product::<usize>() as u64
+        }
+        Op::Conv(conv) => {
+            count(node.args[1]) / graph.ty(node.args[1]).shape[conv.filter_dims[0]].max(1) as u64
+        }
+        _ => node_work(graph, node).into(),
+    };
+    results.saturating_mul(each)
 }
 
 /// The work of running a graph that holds no control flow.

@@ -27,6 +27,7 @@ mod simplify;
 mod split;
 mod stage;
 mod subgraph;
+pub mod switches;
 mod target;
 
 use fusee_graph::{Program, Result};

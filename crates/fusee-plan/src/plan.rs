@@ -13,6 +13,11 @@ pub enum Base {
     Constant(usize),
     /// The call's temporary memory.
     Arena,
+    /// The memory on the chip that one task of a resident kernel has to itself.
+    Local,
+    /// A word that becomes nonzero if the call should stop. A resident kernel that cannot call the
+    /// host takes it as its last argument.
+    Stop,
 }
 
 /// A range of bytes within a base. Its offset is a multiple of 16.
@@ -24,6 +29,14 @@ pub struct Place {
     pub offset: usize,
     /// The length, which is zero for tokens and empty tensors.
     pub bytes: usize,
+}
+
+impl Place {
+    /// Whether the two share a byte.
+    pub fn overlaps(&self, other: &Place) -> bool {
+        let end = (self.offset + self.bytes).min(other.offset + other.bytes);
+        self.base == other.base && self.offset.max(other.offset) < end
+    }
 }
 
 /// One thing that a device does.
@@ -143,11 +156,11 @@ impl Step {
 pub const POLL: u32 = u32::MAX;
 
 /// Code to be generated. Equal kernels appear once in a plan.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     /// A fused group. Its arguments are the graph's parameters, then its results.
     Fused(Fused),
-    /// Control flow and the small kernels within it, as one task.
+    /// Control flow and the small kernels within it.
     Resident(Resident),
 }
 
@@ -161,17 +174,40 @@ pub struct Fused {
     pub in_place: bool,
 }
 
+impl Fused {
+    /// The sweep that is the kernel's one operation, if it is such a kernel.
+    pub fn sweep(&self) -> Option<&fusee_graph::Sweep> {
+        let op = &self.graph.nodes().last()?.op;
+        if let fusee_graph::Op::Sweep(sweep) = op { Some(sweep) } else { None }
+    }
+}
+
 /// A loop that is compiled whole.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Resident {
-    /// The kernel's arguments are the addresses of these.
-    pub bases: Vec<Base>,
-    /// What it does.
+    /// What its arguments stand for, in the order of their bases.
+    pub arguments: Vec<Argument>,
+    /// How many independent tasks run it.
+    pub tasks: usize,
+    /// The size of [`Base::Local`].
+    pub local_bytes: usize,
+    /// What each task does.
     pub body: Vec<Inline>,
 }
 
+/// An argument of a [`Resident`] kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Argument {
+    /// What the body calls it. Only with a single task need that be the plan's name too.
+    pub base: Base,
+    /// Bytes between the parts of neighbouring tasks.
+    pub stride: usize,
+    /// How far from the start of its part a task reaches.
+    pub bytes: usize,
+}
+
 /// A step within a [`Resident`] kernel. Those named as a [`Step`] mean the same.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Inline {
     /// A fused group, with its arguments.
     Fused(Fused, Vec<Place>),

@@ -10,6 +10,8 @@ impl fmt::Display for Place {
             Base::Parameter(position) => write!(f, "parameter{position}"),
             Base::Result(position) => write!(f, "result{position}"),
             Base::Constant(position) => write!(f, "constant{position}"),
+            Base::Local => write!(f, "local[{}+{}]", self.offset, self.bytes),
+            Base::Stop => write!(f, "stop"),
             Base::Arena => write!(f, "arena[{}+{}]", self.offset, self.bytes),
         }
     }
@@ -28,7 +30,7 @@ impl fmt::Display for Plan {
             match kernel {
                 Kernel::Fused(fused) => writeln!(f, "\nkernel{position} = {}", fused.graph)?,
                 Kernel::Resident(resident) => {
-                    writeln!(f, "\nkernel{position} = resident")?;
+                    writeln!(f, "\nkernel{position} = resident in {} tasks", resident.tasks)?;
                     print_inline(f, &resident.body, 1)?;
                 }
             }

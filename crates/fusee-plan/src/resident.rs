@@ -1,12 +1,13 @@
 //! Compiles loops whole: each becomes one kernel, with its small kernels in line.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use fusee_graph::{Builder, DType, Location, Type};
+use fusee_graph::{Builder, DType, Location, Spread, Type};
 
 use crate::assign::Table;
 use crate::cost::work;
-use crate::{Base, Fused, Inline, Kernel, Place, Plan, Resident, Step, Target};
+use crate::stage::{Liveness, for_each_place, stage};
+use crate::{Argument, Base, Fused, Inline, Kernel, Place, Plan, Resident, Step, Target};
 
 /// The most operations in line in a loop that cannot call the host. Such a device assembles one
 /// large kernel much more slowly than many small ones.
@@ -16,90 +17,143 @@ const MAX_CLOSED_BASES: usize = 256;
 
 /// Replaces the loops of `plan` that `target` can run whole.
 pub(crate) fn make_resident(plan: &mut Plan, target: &Target) {
-    let fused = |kernel| if let Kernel::Fused(fused) = kernel { Some(fused) } else { None };
-    let given: Vec<Fused> =
-        std::mem::take(&mut plan.kernels).into_iter().filter_map(fused).collect();
-    let mut maker = Maker {
-        target,
-        small: given
-            .iter()
-            .map(|fused| work(&fused.graph) <= target.resident_work as u64)
-            .collect(),
-        given,
-        renumbered: Table::default(),
-        residents: Vec::new(),
-    };
-    maker.replace_loops(&mut plan.steps);
-    maker.renumber(&mut plan.steps);
-    let kernel = |&old: &usize| match old.checked_sub(maker.given.len()) {
-        Some(resident) => Kernel::Resident(maker.residents[resident].clone()),
-        None => Kernel::Fused(maker.given[old].clone()),
-    };
-    plan.kernels = maker.renumbered.entries.iter().map(kernel).collect();
+    let mut maker = Maker::new(std::mem::take(&mut plan.kernels), target.resident_work);
+    maker.replace_loops(&mut plan.steps, target);
+    let mut launched = Table::default();
+    renumber(&mut plan.steps, &mut launched);
+    plan.kernels = launched.entries.iter().map(|&old| maker.kernels[old].clone()).collect();
 }
 
-struct Maker<'a> {
-    target: &'a Target,
-    given: Vec<Fused>,
+/// The kernel whose tasks each run `plan`, which is that of `spread`'s body and calls nothing.
+pub(crate) fn for_tasks(plan: &Plan, spread: &Spread, target: &Target) -> Resident {
+    let maker = Maker::new(plan.kernels.clone(), usize::MAX);
+    let mut body = maker.inline(&plan.steps, &mut Needs::default());
+    let local_bytes = stage(&mut body, target.local_bytes, |base| match base {
+        Base::Result(at) if !spread.stacks(at) => None,
+        Base::Result(at) => Some(Liveness { before: at < spread.updated, after: true }),
+        _ => Some(Liveness { before: base != Base::Arena, after: false }),
+    });
+    let mut arguments = arguments(&mut body, target);
+    for Argument { base, stride, bytes } in &mut arguments {
+        *stride = match *base {
+            Base::Parameter(at) if spread.stacked.contains(&at) => plan.parameters[at].bytes(),
+            Base::Result(at) if spread.stacks(at) => plan.results[at].ty.bytes(),
+            Base::Arena => bytes.next_multiple_of(target.alignment),
+            _ => 0,
+        };
+    }
+    Resident { arguments, tasks: spread.count, local_bytes, body }
+}
+
+/// The bases that `body` names, in order, as those of a single task.
+fn arguments(body: &mut [Inline], target: &Target) -> Vec<Argument> {
+    let stop = (!target.resident_calls).then_some((Base::Stop, size_of::<u32>()));
+    let mut ends = BTreeMap::from_iter(stop);
+    for_each_place(body, &mut |place, _| {
+        let end = ends.entry(place.base).or_default();
+        *end = (place.offset + place.bytes).max(*end);
+    });
+    ends.remove(&Base::Local);
+    ends.into_iter().map(|(base, bytes)| Argument { base, stride: 0, bytes }).collect()
+}
+
+fn renumber(steps: &mut [Step], launched: &mut Table<usize>) {
+    for step in steps {
+        if let Step::Kernel { kernel, .. } = step {
+            *kernel = launched.insert(*kernel);
+        }
+        step.blocks_mut().into_iter().for_each(|block| renumber(block, launched));
+    }
+}
+
+struct Maker {
+    /// The plan's kernels, and then those made here.
+    kernels: Vec<Kernel>,
+    /// Whether each of the plan's kernels may stand in line.
     small: Vec<bool>,
-    /// Numbered on from the `given` kernels.
-    residents: Vec<Resident>,
-    /// The kernels that are still launched.
-    renumbered: Table<usize>,
+    most_work: usize,
 }
 
 /// What a resident kernel needs besides its body.
 #[derive(Default)]
 struct Needs {
-    bases: BTreeSet<Base>,
     calls: Vec<Step>,
     size: usize,
 }
 
-impl Maker<'_> {
-    fn replace_loops(&mut self, steps: &mut [Step]) {
+impl Maker {
+    fn new(kernels: Vec<Kernel>, most_work: usize) -> Self {
+        let is_small = |kernel: &Kernel| match kernel {
+            Kernel::Fused(fused) => {
+                fused.sweep().is_none() && work(&fused.graph) <= most_work as u64
+            }
+            Kernel::Resident(_) => false,
+        };
+        Maker { small: kernels.iter().map(is_small).collect(), kernels, most_work }
+    }
+
+    fn replace_loops(&mut self, steps: &mut [Step], target: &Target) {
         for step in steps {
-            let mut needs = Needs::default();
-            let body = matches!(step, Step::While { .. } | Step::Repeat { .. })
-                .then(|| self.inline(step, &mut needs));
-            let Needs { bases, calls, size } = needs;
-            let closed =
-                calls.is_empty() && size <= MAX_CLOSED_SIZE && bases.len() <= MAX_CLOSED_BASES;
-            let Some(body) = body.filter(|_| closed || self.target.resident_calls) else {
-                step.blocks_mut().into_iter().for_each(|block| self.replace_loops(block));
-                continue;
-            };
-            let args = bases.iter().map(|&base| Place { base, offset: 0, bytes: 0 }).collect();
-            let kernel = self.given.len() + self.residents.len();
-            self.residents.push(Resident { bases: bases.into_iter().collect(), body: vec![body] });
-            *step = Step::Kernel { kernel, args, calls, location: Location::default() };
+            match self.resident(step, target) {
+                Some(resident) => *step = resident,
+                None => step
+                    .blocks_mut()
+                    .into_iter()
+                    .for_each(|block| self.replace_loops(block, target)),
+            }
         }
     }
 
-    fn inline(&self, step: &Step, needs: &mut Needs) -> Inline {
-        let block = |steps: &[Step], needs: &mut Needs| {
-            steps.iter().map(|step| self.inline(step, needs)).collect()
-        };
-        let fused = |fused: Fused, args: Vec<Place>, needs: &mut Needs| {
-            needs.bases.extend(args.iter().map(|place| place.base));
+    /// The one kernel that does `step`, if that is a loop and `target` can run it whole.
+    fn resident(&mut self, step: &Step, target: &Target) -> Option<Step> {
+        matches!(step, Step::While { .. } | Step::Repeat { .. }).then_some(())?;
+        crate::switches::Optional::Residence
+            .may_change_named("while", &Default::default())
+            .then_some(())?;
+        let mut needs = Needs::default();
+        let mut body = self.inline(std::slice::from_ref(step), &mut needs);
+        let Needs { calls, size } = needs;
+        let mut local_bytes = 0;
+        if !target.resident_calls {
+            (calls.is_empty() && size <= MAX_CLOSED_SIZE).then_some(())?;
+            local_bytes = stage(&mut body, target.local_bytes, |_| {
+                Some(Liveness { before: true, after: true })
+            });
+        }
+        let arguments = arguments(&mut body, target);
+        (target.resident_calls || arguments.len() <= MAX_CLOSED_BASES).then_some(())?;
+        let place = |&Argument { base, bytes, .. }: &Argument| Place { base, offset: 0, bytes };
+        let (kernel, args) = (self.kernels.len(), arguments.iter().map(place).collect());
+        self.kernels.push(Kernel::Resident(Resident { arguments, tasks: 1, local_bytes, body }));
+        Some(Step::Kernel { kernel, args, calls, location: Location::default() })
+    }
+
+    fn inline(&self, steps: &[Step], needs: &mut Needs) -> Vec<Inline> {
+        steps.iter().map(|step| self.inline_step(step, needs)).collect()
+    }
+
+    fn inline_step(&self, step: &Step, needs: &mut Needs) -> Inline {
+        let mut fused = |fused: Fused, args: Vec<Place>| {
             needs.size += fused.graph.nodes().len();
             Inline::Fused(fused, args)
         };
         match step {
             Step::Kernel { kernel, args, .. } if self.small[*kernel] => {
-                fused(self.given[*kernel].clone(), args.clone(), needs)
+                let Kernel::Fused(small) = &self.kernels[*kernel] else {
+                    unreachable!("only a fused group is small")
+                };
+                fused(small.clone(), args.clone())
             }
-            Step::Copy { from, to } if from.bytes <= self.target.resident_work => {
-                fused(copier(from.bytes), vec![*from, *to], needs)
+            Step::Copy { from, to } if from.bytes <= self.most_work => {
+                fused(copier(from.bytes), vec![*from, *to])
             }
             Step::While { condition, predicate, body } => {
-                needs.bases.insert(predicate.base);
-                Inline::While(block(condition, needs), *predicate, block(body, needs))
+                Inline::While(self.inline(condition, needs), *predicate, self.inline(body, needs))
             }
-            Step::Repeat { trips, body } => Inline::Repeat(*trips, block(body, needs)),
+            Step::Repeat { trips, body } => Inline::Repeat(*trips, self.inline(body, needs)),
             Step::Case { index, branches } => {
-                needs.bases.insert(index.base);
-                Inline::Case(*index, branches.iter().map(|branch| block(branch, needs)).collect())
+                let branches = branches.iter().map(|branch| self.inline(branch, needs));
+                Inline::Case(*index, branches.collect())
             }
             _ => {
                 needs.calls.push(step.clone());
@@ -107,19 +161,10 @@ impl Maker<'_> {
             }
         }
     }
-
-    fn renumber(&mut self, steps: &mut [Step]) {
-        for step in steps {
-            if let Step::Kernel { kernel, .. } = step {
-                *kernel = self.renumbered.insert(*kernel);
-            }
-            step.blocks_mut().into_iter().for_each(|block| self.renumber(block));
-        }
-    }
 }
 
 /// The kernel that copies this many bytes.
-fn copier(bytes: usize) -> Fused {
+pub(crate) fn copier(bytes: usize) -> Fused {
     let dtype = if bytes.is_multiple_of(4) { DType::U32 } else { DType::U8 };
     let graph =
         Builder::region(&[Type::new(dtype, &[bytes / dtype.size()])], |_, args| args.into());

@@ -76,6 +76,9 @@ pub struct Attending {
     pub sums: usize,
     /// The most bytes of a column's vectors and of two rows'.
     pub vector_bytes: usize,
+    /// If this is over 1, it sweeps matrices of however few rows as if they had this many, and still
+    /// keeps up with the memory on 16-bit types.
+    pub padded_rows: usize,
     /// This many rows keep the device busy. Fewer are swept only if they are as many as the columns.
     pub enough: usize,
 }
@@ -183,6 +186,7 @@ impl Target {
             chunk: 1,
             sums: 512,
             vector_bytes: 1 << 15,
+            padded_rows: 1,
             enough: 128,
         },
     };
@@ -223,7 +227,7 @@ impl Target {
         spoils_spectra: true,
         unrolled_linalg: 4,
         parallel_scatter: true,
-        resident_work: 1 << 15,
+        resident_work: 1 << 17,
         resident_calls: false,
         local_bytes: 46 << 10,
         processors: 128,
@@ -239,6 +243,7 @@ impl Target {
             // Half of a thread's registers, and the shared memory that every card has.
             sums: 256,
             vector_bytes: 3 << 10,
+            padded_rows: 64,
             enough: 1 << 13,
         },
     };

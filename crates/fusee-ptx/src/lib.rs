@@ -6,8 +6,10 @@ mod arch;
 mod print;
 mod schedule;
 mod sort;
+mod steer;
 
-pub use arch::Arch;
-pub use print::{entry, module_header};
+pub use arch::{Arch, STATIC_SHARED};
+pub use print::{PrintFrom, entry, module_header, printing_entry};
 pub use schedule::{BUSY, lower, lower_for};
 pub use sort::{Launch, Sort, argsort};
+pub use steer::{COPY_THREADS, steering_module};

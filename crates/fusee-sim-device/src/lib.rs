@@ -4,21 +4,18 @@
 //! in for NVIDIA's libraries.
 
 mod code;
+mod record;
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fusee_plan::{Plan, Target};
-use fusee_ptx::Arch;
 use fusee_ptx_sim::Assembler;
 use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, HostMemory, Pool, Result};
 
 use crate::code::SimulatedCode;
 
-pub use fusee_ptx::BUSY;
-
-/// The card that is simulated.
-const ARCH: Arch = Arch::SM_90;
+pub use fusee_ptx::{Arch, BUSY};
 
 /// One plan in this many is also given to `ptxas`, which takes far longer than the simulator.
 const ASSEMBLED_ONE_IN: usize = 16;
@@ -26,6 +23,7 @@ const ASSEMBLED_ONE_IN: usize = 16;
 /// A simulated card, whose memory is the host's.
 pub struct SimulatedGpu {
     info: DeviceInfo,
+    arch: Arch,
     busy: u32,
     memory: Pool,
     assembler: Option<Assembler>,
@@ -33,17 +31,29 @@ pub struct SimulatedGpu {
 }
 
 impl SimulatedGpu {
-    /// A card that this many threads keep `busy`; see [`fusee_ptx::lower_for`].
+    /// A Hopper card that this many threads keep `busy`; see [`fusee_ptx::lower_for`].
     pub fn new(busy: u32) -> SimulatedGpu {
         let info = DeviceInfo {
-            name: format!("simulated {ARCH}"),
+            name: "simulated GPU".to_owned(),
             ordinal: 0,
             is_host: false,
             memory: None,
             compute_capability: None,
         };
         let (memory, assembler) = (Pool::new(HostMemory), Assembler::from_environment());
-        SimulatedGpu { info, busy, memory, assembler, loads: AtomicUsize::new(0) }
+        SimulatedGpu {
+            info,
+            arch: Arch::SM_90,
+            busy,
+            memory,
+            assembler,
+            loads: AtomicUsize::new(0),
+        }
+    }
+
+    /// The same card, of another generation.
+    pub fn with_arch(self, arch: Arch) -> SimulatedGpu {
+        SimulatedGpu { arch, ..self }
     }
 }
 
@@ -59,7 +69,7 @@ impl Device for SimulatedGpu {
     fn load(&self, plan: &Plan, dump: Option<Dump>) -> Result<Box<dyn Code>> {
         let sampled = self.loads.fetch_add(1, Ordering::Relaxed).is_multiple_of(ASSEMBLED_ONE_IN);
         let assembler = self.assembler.as_ref().filter(|_| sampled);
-        Ok(Box::new(SimulatedCode::load(plan, self.busy, assembler, dump)?))
+        Ok(Box::new(SimulatedCode::load(plan, self.arch, self.busy, assembler, dump)?))
     }
 
     fn pool(&self) -> &Pool {

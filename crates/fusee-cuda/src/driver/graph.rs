@@ -1,13 +1,59 @@
-//! Records queued work as a CUDA graph, which replays at a fraction of the cost of its launches.
+//! Builds CUDA graphs, which replay at a fraction of the cost of their launches, and in which the GPU
+//! runs loops and branches by itself.
 
 use std::cell::RefCell;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use fusee_runtime::{Recording, Result, catch_panic};
+use fusee_runtime::{Address, Error, Recording, Result, catch_panic};
 
 use super::{Context, Gpu, Scratch, Stream, api};
-use crate::loader::{Handle, Owned};
+use crate::loader::{Handle, Owned, entry_points, output};
 use crate::lock;
+
+const NODE_TYPE_KERNEL: u32 = 0;
+const NODE_TYPE_CONDITIONAL: u32 = 13;
+/// `CUgraphEdgeData` for an edge that lets a kernel start, and then wait, before another has ended.
+const EARLY_EDGE: u64 = u64::from_le_bytes([1, 0, 1, 0, 0, 0, 0, 0]);
+
+/// `CUgraphNodeParams`, for a conditional node.
+#[repr(C)]
+pub(crate) struct ConditionalNode {
+    node_type: [u32; 4],
+    condition: u64,
+    control: Control,
+    count: u32,
+    bodies: *const Handle,
+    context: Handle,
+    reserved: [u64; 26],
+}
+
+entry_points! {
+    /// The entry points that drivers have had since CUDA 12.3. Without them nothing is recorded.
+    pub(crate) struct GraphApi {
+        create = "cuGraphCreate"(graph: *mut Handle, flags: u32);
+        begin_capture = "cuStreamBeginCaptureToGraph"(
+            stream: Handle, graph: Handle, after: *const Handle, edges: *const u64, count: usize,
+            mode: u32);
+        capture_info = "cuStreamGetCaptureInfo_v3"(
+            stream: Handle, status: *mut u32, id: *mut u64, graph: *mut Handle,
+            ends: *mut *const Handle, edges: *mut *const u64, count: *mut usize);
+        node_type = "cuGraphNodeGetType"(node: Handle, kind: *mut u32);
+        add_edges = "cuGraphAddDependencies_v2"(
+            graph: Handle, from: *const Handle, to: *const Handle, edges: *const u64, count: usize);
+        create_condition = "cuGraphConditionalHandleCreate"(
+            condition: *mut u64, graph: Handle, context: Handle, default: u32, flags: u32);
+        add_node = "cuGraphAddNode_v2"(
+            node: *mut Handle, graph: Handle, after: *const Handle, edges: *const u64, count: usize,
+            parameters: *mut ConditionalNode);
+    }
+}
+
+impl GraphApi {
+    fn describe(&self, status: i32) -> String {
+        format!("status {status}")
+    }
+}
 
 thread_local! {
     /// While this thread records: the stream that takes its work, and that work's scratch memory.
@@ -19,6 +65,32 @@ pub(crate) struct Graph {
     ready: Owned,
     _scratch: Option<Scratch>,
     context: Arc<Context>,
+}
+
+/// What a conditional node does with its bodies.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Control {
+    /// Runs the only one for as long as the condition is not zero.
+    While = 1,
+    /// Runs the one that the condition names.
+    Switch = 2,
+}
+
+/// A node that others may follow.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct End {
+    node: Handle,
+    is_kernel: bool,
+}
+
+/// A graph under construction, or a body within one.
+#[derive(Clone, Copy)]
+pub(crate) struct Draft<'a> {
+    gpu: &'a Gpu,
+    api: &'a GraphApi,
+    stream: Handle,
+    graph: Handle,
 }
 
 impl Gpu {
@@ -37,21 +109,136 @@ impl Gpu {
         })
     }
 
-    /// Records what `work` passes to [`Gpu::queue`] on this thread. None of it runs.
-    pub(crate) fn record(&self, work: impl FnOnce() -> Result<()>) -> Result<Graph> {
+    /// Whether the driver is recent enough for [`Gpu::record`].
+    pub(crate) fn can_record(&self) -> bool {
+        self.graphs.is_some()
+    }
+
+    /// The graph that `build` makes. None of it runs.
+    pub(crate) fn record(&self, build: impl FnOnce(Draft) -> Result<()>) -> Result<Graph> {
+        let graphs = self.graphs.as_deref();
+        let graphs = graphs.ok_or_else(|| Error::unsupported("graphs need CUDA 12.3"))?;
         let (api, stream) = (&self.context.api, lock(&self.capture_stream));
         self.context.enter()?;
-        // SAFETY: the lock makes the stream ours, and the capture ends whatever `work` does. The
-        // relaxed mode lets this thread and others allocate meanwhile.
+        // SAFETY: the entry points belong together, and the lock makes the stream ours.
         unsafe {
-            api.begin_capture(stream.raw, api::STREAM_CAPTURE_MODE_RELAXED)?;
+            let graph = Owned::new(api.destroy_graph, |graph| graphs.create(graph, 0))?;
             CAPTURE.set(Some((stream.raw, Scratch::default())));
-            let outcome = catch_panic(work);
+            let draft = Draft { gpu: self, api: graphs, stream: stream.raw, graph: graph.raw };
+            let outcome = catch_panic(|| build(draft));
             let scratch = CAPTURE.take().map(|(_, scratch)| scratch);
-            let graph = Owned::new(api.destroy_graph, |graph| api.end_capture(stream.raw, graph));
-            let graph = outcome.and(graph)?;
+            outcome?;
             let ready = Owned::new(api.destroy_instance, |r| api.instantiate(r, graph.raw, 0))?;
             Ok(Graph { ready, _scratch: scratch, context: self.context.clone() })
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// Adds what `work` passes to [`Gpu::queue`] on this thread, and gives its last nodes.
+    pub(crate) fn add(self, after: &[End], work: impl FnOnce() -> Result<()>) -> Result<Vec<End>> {
+        let (api, nodes) = (self.api, Vec::from_iter(after.iter().map(|end| end.node)));
+        let first = if nodes.is_empty() { null() } else { nodes.as_ptr() };
+        // SAFETY: the stream is ours, and the capture ends whatever `work` does. The relaxed mode
+        // lets this thread and others allocate meanwhile. The driver's list lasts until the stream is next used.
+        unsafe {
+            let mode = api::STREAM_CAPTURE_MODE_RELAXED;
+            api.begin_capture(self.stream, self.graph, first, null(), nodes.len(), mode)?;
+            let ends = catch_panic(work).and_then(|()| {
+                let (mut status, mut ends, mut edges, mut count) = (0, null(), null(), 0);
+                let (id, graph) = (null_mut(), null_mut());
+                api.capture_info(
+                    self.stream,
+                    &mut status,
+                    id,
+                    graph,
+                    &mut ends,
+                    &mut edges,
+                    &mut count,
+                )?;
+                let end = |index| {
+                    let node = *ends.add(index);
+                    let kind = output(|kind| api.node_type(node, kind))?;
+                    Ok(End { node, is_kernel: kind == NODE_TYPE_KERNEL })
+                };
+                (0..count).map(end).collect()
+            });
+            let ended = output(|graph| self.gpu.context.api.end_capture(self.stream, graph));
+            ends.and_then(|ends| ended.map(|_| ends))
+        }
+    }
+
+    /// As [`Draft::add`], if `launch` queues one kernel that first waits for those before it. Where
+    /// the GPU allows, it is then started while they still run.
+    pub(crate) fn add_kernel(
+        self,
+        after: &[End],
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<Vec<End>> {
+        let [End { node, .. }] = self.add(&[], launch)?[..] else { return Ok(after.to_vec()) };
+        let early = self.gpu.arch.starts_kernels_early() && after.iter().all(|end| end.is_kernel);
+        for end in after {
+            let edge = if early { EARLY_EDGE } else { 0 };
+            // SAFETY: both nodes are this graph's, and an early edge joins two kernels.
+            unsafe { self.api.add_edges(self.graph, &end.node, &node, &edge, 1)? };
+        }
+        Ok(vec![End { node, is_kernel: true }])
+    }
+
+    /// A value that kernels set, for one conditional node of this graph.
+    pub(crate) fn condition(self) -> Result<u64> {
+        let context = self.gpu.context.handle;
+        // SAFETY: the graph is alive, and the output is valid.
+        output(|condition| unsafe {
+            self.api.create_condition(condition, self.graph, context, 0, 0)
+        })
+    }
+
+    /// Adds a conditional node, and gives it and its `count` empty bodies.
+    pub(crate) fn add_control(
+        self,
+        after: &[End],
+        control: Control,
+        condition: u64,
+        count: usize,
+    ) -> Result<(End, Vec<Draft<'a>>)> {
+        let nodes: Vec<Handle> = after.iter().map(|end| end.node).collect();
+        let mut parameters = ConditionalNode {
+            node_type: [NODE_TYPE_CONDITIONAL, 0, 0, 0],
+            condition,
+            control,
+            count: count as u32,
+            bodies: null(),
+            context: self.gpu.context.handle,
+            reserved: [0; 26],
+        };
+        // SAFETY: the parameters have the driver's layout, and it gives back `count` bodies.
+        unsafe {
+            let (first, length) = (nodes.as_ptr(), nodes.len());
+            let node = output(|node| {
+                self.api.add_node(node, self.graph, first, null(), length, &mut parameters)
+            })?;
+            let body = |index| Draft { graph: *parameters.bodies.add(index), ..self };
+            Ok((End { node, is_kernel: false }, (0..count).map(body).collect()))
+        }
+    }
+}
+
+impl Gpu {
+    /// Sets the word at `flag` now, while queued work may be reading it.
+    ///
+    /// # Safety
+    /// The caller may write that word.
+    pub(crate) unsafe fn raise(&self, flag: Address) -> Result<()> {
+        let api = &self.context.api;
+        self.context.enter()?;
+        // SAFETY: the caller's promise. A new stream has nothing to wait for.
+        unsafe {
+            let stream =
+                Owned::new(api.destroy_stream, |s| api.create_stream(s, api::STREAM_NON_BLOCKING))?;
+            let raised = 1u32.to_ne_bytes();
+            api.upload(flag, raised.as_ptr(), raised.len(), stream.raw)?;
+            api.synchronize_stream(stream.raw)
         }
     }
 }

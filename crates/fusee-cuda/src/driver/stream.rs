@@ -84,4 +84,9 @@ impl Fence for Event {
         // SAFETY: the event is alive.
         unsafe { self.context.api.synchronize_event(self.event.raw) }
     }
+
+    fn is_reached(&self) -> bool {
+        // SAFETY: the event is alive.
+        unsafe { (self.context.api.query_event)(self.event.raw) != api::ERROR_NOT_READY }
+    }
 }

@@ -42,9 +42,9 @@ fn the_device_works_on_after_each_kind_of_error() {
         let rejected =
             cuda.gpu.assemble(&adder(cuda).replace("ret;", "frobnicate;")).err().unwrap();
         assert!(rejected.message().contains("frobnicate"), "{rejected}");
-        let abandoned = cuda.gpu.record(|| Err(Error::internal("abandoned"))).err().unwrap();
+        let abandoned = cuda.gpu.record(|_| Err(Error::internal("abandoned"))).err().unwrap();
         assert_eq!(abandoned.message(), "abandoned");
-        assert!(cuda.gpu.record(|| Ok(())).is_ok());
+        assert!(cuda.gpu.record(|_| Ok(())).is_ok());
         assert_eq!(Guarded::new(cuda, b"fine", 8).read(cuda), b"fine");
     });
 }
@@ -64,12 +64,16 @@ fn a_graph_runs_only_when_replayed_whatever_happens_while_it_is_recorded() {
             let add =
                 |n| cuda.gpu.queue(|stream, _| stream.launch(&add, 1, &[counters.address(), n]));
             add(1000).unwrap();
-            let graph = cuda.gpu.record(|| {
-                add(1)?;
-                bystander();
-                std::thread::scope(|scope| drop(scope.spawn(bystander)));
-                add(10)?;
-                cuda.copy(copy.address(), counters.address(), 32 * 8)
+            let graph = cuda.gpu.record(|draft| {
+                draft
+                    .add(&[], || {
+                        add(1)?;
+                        bystander();
+                        std::thread::scope(|scope| drop(scope.spawn(bystander)));
+                        add(10)?;
+                        cuda.copy(copy.address(), counters.address(), 32 * 8)
+                    })
+                    .map(drop)
             });
             let graph = graph.unwrap();
             (0..3).for_each(|_| graph.replay().unwrap());

@@ -138,11 +138,16 @@ fn results(op: &Op, args: &[&Type]) -> Result<Types> {
             Ok(cloned(&results))
         }
         (Op::Spread(spread), _) => {
-            let stack = |ty: &Type| Type::new(ty.dtype, &[&[spread.count], &ty.shape[..]].concat());
-            let mut wanted = spread.body.types(spread.body.parameters());
-            wanted.iter_mut().take(spread.stacked).for_each(|ty| *ty = stack(ty));
+            let types = |values: &[crate::Value], is_stacked: &dyn Fn(usize) -> bool| -> Types {
+                let stack = |(at, ty): (usize, Type)| match is_stacked(at) {
+                    true => Type::new(ty.dtype, &[&[spread.count], &ty.shape[..]].concat()),
+                    false => ty,
+                };
+                spread.body.types(values).into_iter().enumerate().map(stack).collect()
+            };
+            let wanted = types(spread.body.parameters(), &|at| spread.stacked.contains(&at));
             ensure!(wanted.iter().eq(args.iter().copied()), "the operands are not the tasks'");
-            Ok(result_types(&spread.body).into_iter().map(stack).collect())
+            Ok(types(spread.body.results(), &|at| spread.stacks(at)))
         }
         (Op::Call(callee), _) => {
             let results = result_types(callee);

@@ -247,6 +247,31 @@ impl Lowering<'_> {
         }
     }
 
+    /// The whole aligned vector around the first of `rest`, if `all` the requests are as many as a
+    /// vector holds and lie side by side, but astride two. Neighbouring shifts then share their loads.
+    fn covering(
+        &self,
+        argument: usize,
+        dtype: DType,
+        rest: &[Request],
+        all: &[Request],
+    ) -> Option<Vec<Request>> {
+        let length = self.schedule.vector_bytes as usize / dtype.size();
+        let (Request { tests, index, .. }, first) = (&rest[0], &all[0].index);
+        (all.len() == length && first.constant % length as i64 != 0).then_some(())?;
+        let follows = |(n, next): (usize, &Request)| {
+            next.tests == *tests && next.index == first.clone() + n as i64
+        };
+        let start = Index { constant: index.constant & -(length as i64), ..index.clone() };
+        let is_astride = start.alignment(length as u32) as usize == length
+            && self.arguments[argument].alignment() >= length * dtype.size()
+            && self.tile.counts[argument].is_multiple_of(length)
+            && all.iter().enumerate().all(follows);
+        let request =
+            |n| Request { tests: tests.clone(), index: start.clone() + n as i64, rank: 0 };
+        is_astride.then(|| (0..length).map(request).collect())
+    }
+
     /// The element of `cell` at each spot of `axes`; zero where there is none.
     pub(super) fn load(
         &mut self,
@@ -261,16 +286,24 @@ impl Lowering<'_> {
             vec![Regs::from_elem(self.b.bits(storage.kind, 0), storage.parts); spots.len()];
         let mut rest = &requests[..];
         while !rest.is_empty() {
-            let (mut access, count) = self.access(cell.argument, dtype, rest);
+            let vector = self.covering(cell.argument, dtype, rest, &requests).filter(|_| stable);
+            let (mut access, count) =
+                self.access(cell.argument, dtype, vector.as_deref().unwrap_or(rest));
             access.read_only = self.read_only && stable;
             let parts = match stable {
                 true => self.b.load_stable(storage.kind, count * storage.parts, access),
                 false => self.b.load(storage.kind, count * storage.parts, access),
             };
-            rest.iter()
-                .zip(parts.chunks(storage.parts))
-                .for_each(|(request, parts)| stored[request.rank] = parts.into());
-            rest = &rest[count..];
+            for (loaded, parts) in
+                vector.as_deref().unwrap_or(rest).iter().zip(parts.chunks(storage.parts))
+            {
+                if rest.first().is_some_and(|next| {
+                    (&next.index, &next.tests) == (&loaded.index, &loaded.tests)
+                }) {
+                    stored[rest[0].rank] = parts.into();
+                    rest = &rest[1..];
+                }
+            }
         }
         stored.iter().map(|parts| element::decode(self.b, dtype, parts)).collect()
     }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use fusee_graph::{Builder, Literal, Location, Scalar, Type};
 use rustc_hash::FxHashMap;
 
-use crate::{Base, Fused, Place, Step};
+use crate::{Base, Fused, Kernel, Place, Step};
 
 /// Tensors of equal elements up to this size are kept as constants instead of being filled in.
 const MAX_CONSTANT_FILL: usize = 1024;
@@ -50,7 +50,7 @@ struct State {
 pub(super) struct Slots {
     states: Vec<State>,
     pub constants: Table<Literal>,
-    pub kernels: Table<Fused>,
+    pub kernels: Table<Kernel>,
 }
 
 impl Slots {
@@ -112,7 +112,7 @@ impl Slots {
     pub fn launch(&mut self, fused: Fused, args: &[Slot], location: &Location) -> Step {
         let args = args.iter().map(|&slot| self.place(slot)).collect();
         Step::Kernel {
-            kernel: self.kernels.insert(fused),
+            kernel: self.kernels.insert(Kernel::Fused(fused)),
             args,
             calls: Vec::new(),
             location: location.clone(),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use fusee_graph::{Elementwise, Graph, Node, Op, Value};
+use fusee_graph::{Elementwise, Graph, Node, Op, Value, Values};
 
 use super::updates::overwritten;
 use super::{is_generated, storage, table_count};
@@ -170,7 +170,7 @@ impl Chooser<'_> {
         for (position, &arg) in node.args.iter().enumerate().skip(tables) {
             if repeats(graph, node, position) && self.tree(arg).work > MAX_REPEATED_WORK {
                 self.store(arg);
-            } else if self.is_overdue(arg) {
+            } else if self.is_overdue(arg) || self.reads_own_table(arg, &node.args[..tables]) {
                 self.store_source(arg);
             }
         }
@@ -201,6 +201,26 @@ impl Chooser<'_> {
         }
         sum.work += node_work(self.graph, node);
         sum
+    }
+
+    /// Whether `value` is computed from one of the `tables` that the node in hand overwrites, and is
+    /// cheaper to store beforehand than that is to copy.
+    fn reads_own_table(&self, value: Value, tables: &[Value]) -> bool {
+        let graph = self.graph;
+        let bytes = graph.ty(self.source(value)).bytes();
+        tables.iter().filter(|&&table| graph.ty(table).bytes() > bytes).any(|&table| {
+            let mut pending = Values::from_elem(value, 1);
+            (0..MAX_SIZE)
+                .map_while(|_| {
+                    let value = storage(graph, pending.pop()?);
+                    let node = graph.node(value);
+                    if is_generated(&node.op) && !self.anchors[graph.node_index(value)] {
+                        pending.extend_from_slice(&node.args);
+                    }
+                    Some(value)
+                })
+                .any(|read| read == storage(graph, table))
+        })
     }
 
     /// Whether `value`, if it were computed within the node in hand, might read a table after that

@@ -22,6 +22,7 @@ pub(crate) fn updated_operand(node: &Node, result: usize) -> Option<usize> {
         Op::Reshape(_) | Op::DynamicUpdateSlice | Op::Scatter(_) | Op::While(_) | Op::Barrier => {
             Some(result)
         }
+        Op::Spread(spread) => (result < spread.updated).then_some(result),
         Op::CustomCall(call) => {
             call.aliases.iter().find(|alias| alias.1 == result).map(|alias| alias.0)
         }

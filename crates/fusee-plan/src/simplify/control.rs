@@ -4,6 +4,7 @@
 //! in proportion to its size.
 
 use fusee_graph::{Builder, Graph, Op, Region, Result, Value, Values};
+use rustc_hash::FxHashMap;
 
 use super::Simplifier;
 use crate::loops::trip_count;
@@ -145,24 +146,29 @@ impl Simplifier {
         let inputs: Vec<usize> = carried.iter().copied().chain(invariant).collect();
         let next = select(body.results(), &carried);
 
+        // Both regions take all that either hoists, so that what they had in common stays equal.
+        let parts = [(&condition, condition.results()), (&body, &next[..])];
+        let hoisted = parts.map(|(region, roots)| hoist(b, region, args, &fixed, roots));
         let mut operands = select(args, &inputs);
-        let mut body_inputs = select(body.parameters(), &inputs);
-        for (inside, outside) in hoist(b, &body, args, &fixed, &next) {
-            body_inputs.push(inside);
-            operands.push(outside);
+        let mut positions = FxHashMap::default();
+        for &(_, outside) in hoisted.iter().flatten() {
+            positions.entry(outside).or_insert_with(|| {
+                operands.push(outside);
+                operands.len() - 1
+            });
         }
-        let mut test = Builder::new();
-        let mut parameters = test.parameters_like(b, &operands);
-        parameters.truncate(inputs.len());
-        let predicate = copy(
-            &mut test,
-            &condition,
-            &select(condition.parameters(), &inputs),
-            &parameters,
-            condition.results(),
-            Effects::Kept,
-        );
-        let regions = [test.finish(&predicate), extract(&body, &body_inputs, &next, Effects::Kept)];
+        let regions = [0, 1].map(|which| {
+            let ((region, roots), mut inner) = (parts[which], Builder::new());
+            let parameters = inner.parameters_like(b, &operands);
+            let mut known = select(region.parameters(), &inputs);
+            let mut twins = Values::from_slice(&parameters[..inputs.len()]);
+            for (inside, outside) in &hoisted[which] {
+                known.push(*inside);
+                twins.push(parameters[positions[outside]]);
+            }
+            let results = copy(&mut inner, region, &known, &twins, roots, Effects::Kept);
+            inner.finish(&results)
+        });
         for (position, result) in
             carried.into_iter().zip(b.add_multi(Op::While(regions), &operands))
         {
@@ -189,6 +195,7 @@ fn worth_unrolling(body: &Graph, trips: u64) -> bool {
             op,
             Op::While(_)
                 | Op::Case(_)
+                | Op::Spread(_)
                 | Op::CustomCall(_)
                 | Op::Exchange(_)
                 | Op::Routine(_)
@@ -257,7 +264,8 @@ fn hoist(
         let from = match &node.op {
             Op::Parameter(position, ty) => fixed[*position].then(|| ty.count()),
             Op::Constant(literal) => Some(literal.ty().count()),
-            Op::While(_) | Op::Case(_) | Op::Barrier | Op::CustomCall(_) | Op::Exchange(_) => None,
+            Op::While(_) | Op::Case(_) | Op::Spread(_) => None,
+            Op::Barrier | Op::CustomCall(_) | Op::Exchange(_) => None,
             _ => from,
         };
         extent.extend(node.results().map(|_| from));

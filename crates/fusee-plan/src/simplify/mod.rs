@@ -6,6 +6,7 @@
 //! comparator holds only elementwise operations on scalars.
 
 mod arithmetic;
+mod blocks;
 mod control;
 mod empty;
 mod fold;
@@ -14,6 +15,8 @@ mod views;
 use fusee_graph::{Builder, Error, Graph, Op, Region, Result, Value, Values};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
+
+use crate::switches::Optional;
 
 /// The most operations that a program may have once its calls are inlined.
 const MAX_OPERATIONS: usize = 1 << 23;
@@ -56,6 +59,7 @@ impl Simplifier {
         let mut uses = None;
         b.replay(graph, args, |b, node, args| match &node.op {
             Op::Call(callee) => self.inline(b, callee, args),
+            Op::Spread(_) => b.try_add(node.op.clone(), args),
             Op::While(_) | Op::Case(_) => {
                 let uses = uses.get_or_insert_with(|| graph.use_counts());
                 let used: Vec<bool> = node.results().map(|value| uses[value.index()] > 0).collect();
@@ -89,10 +93,13 @@ impl Simplifier {
 /// Adds `op`, or something simpler with the same results.
 fn emit_multi(b: &mut Builder, op: Op, args: &[Value]) -> Values {
     let simpler = empty::rewrite(b, &op, args).or_else(|| match &op {
-        Op::Elementwise(op) => arithmetic::rewrite(b, *op, args).map(|value| smallvec![value]),
+        Op::Elementwise(elementwise) => arithmetic::rewrite(b, *elementwise, args)
+            .filter(|_| Optional::Arithmetic.may_change(&op, &b.location))
+            .map(|value| smallvec![value]),
         Op::Reduce(dims, combiner) if dims.iter().all(|&dim| b.ty(args[0]).shape[dim] == 1) => {
             arithmetic::reduce_one(b, dims, combiner, args)
         }
+        Op::Gather(..) | Op::Scatter(_) => blocks::rewrite(b, &op, args).map(|x| smallvec![x]),
         _ => views::rewrite(b, &op, args).map(|value| smallvec![value]),
     });
     let mut results = simpler.unwrap_or_else(|| b.add_multi(op, args));

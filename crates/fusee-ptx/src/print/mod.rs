@@ -51,7 +51,12 @@ pub fn entry(function: &Function, name: &str, arch: Arch) -> String {
 }
 
 /// As [`entry`], and the threads in `print` also print each value that they store.
-pub fn printing_entry(function: &Function, name: &str, arch: Arch, print: Option<PrintFrom>) -> String {
+pub fn printing_entry(
+    function: &Function,
+    name: &str,
+    arch: Arch,
+    print: Option<PrintFrom>,
+) -> String {
     assert_eq!(function.width, WIDTH, "the function is for another machine");
     let mut printer = Printer::new(function, arch);
     printer.debugging = print.map(|from| Debugging::new(from, name));
@@ -70,7 +75,8 @@ pub fn printing_entry(function: &Function, name: &str, arch: Arch, print: Option
     }
     let align = printer.scratch_alignment;
     if function.scratch > crate::STATIC_SHARED {
-        text = format!("\n.extern .shared .align 1024 .b8 scratch[]; // {}{text}", function.scratch);
+        text =
+            format!("\n.extern .shared .align 1024 .b8 scratch[]; // {}{text}", function.scratch);
     } else if function.scratch > 0 {
         text += &format!("\t.shared .align {align} .b8 scratch[{}];\n", function.scratch);
     }

@@ -1,6 +1,9 @@
 //! Recipes for loops, branches and calls.
 
-use fusee_graph::{Binary, DType, Direction, Literal, Op, Region, Scalar, Type, Value, Values};
+use fusee_graph::{
+    Binary, DType, Direction, Dot, Literal, Op, Precision, Region, Scalar, Type, Value, Values,
+    other_dims,
+};
 use smallvec::smallvec;
 
 use super::{Generator, Scale, indexing};
@@ -130,26 +133,61 @@ pub(super) fn scan(g: &mut Generator) -> Option<Values> {
     Some(g.add(Op::While([condition, body]), &args)?[1..].into())
 }
 
-/// The loop that `jax.vmap` makes of one: it runs while any row does, and leaves the others alone.
+/// The loop that `jax.vmap` makes of one: it runs while any member does, and leaves the others alone.
 pub(super) fn batched(g: &mut Generator) -> Option<Values> {
-    let (x, _) = g.any_with_dim()?;
-    let shape = g.b.shape(x);
+    let (x, dim) = g.any_with_dim()?;
     let count = |_| Scalar::from_int(DType::I32, g.random.below(4) as i128);
-    let counts = Literal::from_fn(Type::new(DType::I32, &shape[..1]), count);
+    let counts = Literal::from_fn(Type::new(DType::I32, &[g.b.shape(x)[dim]]), count);
     let args = [g.given(counts), x, g.operand_like(x)];
-    let types = g.b.types(&args);
+    ragged(g, args, dim)
+}
+
+/// Makes as many trips for each member along `dim` as its count says.
+fn ragged(g: &mut Generator, args: [Value; 3], dim: usize) -> Option<Values> {
+    let (types, shape) = (g.b.types(&args), g.b.shape(args[1]));
     let body = region(g, &types, |g, state| {
-        let next = successors(g, &state[1..2])[0];
+        let mut next = state[1];
+        for _ in 0..g.random.within(1..=3) {
+            next = member_step(g, [state[0], next, state[2]], dim).unwrap_or(next);
+        }
         let active = g.b.compare_int(Direction::Gt, state[0], 0);
         let fewer = g.b.binary_int(Binary::Sub, state[0], 1);
-        let rows = g.b.broadcast(active, &shape, &[0]);
-        smallvec![g.b.select(active, fewer, state[0]), g.b.select(rows, next, state[1])]
+        let members = g.b.broadcast(active, &shape, &[dim]);
+        smallvec![g.b.select(active, fewer, state[0]), g.b.select(members, next, state[1])]
     })?;
     let condition = region(g, &types, |g, state| {
         let active = g.b.compare_int(Direction::Gt, state[0], 0);
         g.reduced(Binary::Or, active, &[0]).into_iter().collect()
     })?;
     Some(g.add(Op::While([condition, body]), &args)?[1..].into())
+}
+
+/// A successor of `x`, which most often keeps the members along `dim` apart.
+fn member_step(g: &mut Generator, [counts, x, other]: [Value; 3], dim: usize) -> Option<Value> {
+    let (shape, dtype) = (g.b.shape(x), g.b.dtype(x));
+    let within = other_dims(shape.len(), &[&[dim]]);
+    let term = match g.random.below(6) {
+        0 => return Some(successors(g, &[x])[0]),
+        1 => return Some(ragged(g, [counts, x, other], dim)?[0]),
+        2 => g.b.reverse(x, &within),
+        3 => {
+            let sums = g.reduced(Binary::Add, x, &within)?;
+            g.b.broadcast(sums, &shape, &[dim])
+        }
+        4 => {
+            let (batch, contracted) = (smallvec![dim], within);
+            let dot = Dot {
+                batch: [batch, smallvec![dim]],
+                contracted: [contracted.clone(), contracted],
+                dtype,
+                precision: Precision::Highest,
+            };
+            let products = g.add(Op::Dot(dot.into()), &[x, other])?[0];
+            g.b.broadcast(products, &shape, &[dim])
+        }
+        _ => other,
+    };
+    Some(g.b.binary(Binary::Add, x, term))
 }
 
 pub(super) fn case(g: &mut Generator) -> Option<Values> {

@@ -84,7 +84,7 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("linalg", 1, products::linalg),
     ("while", 5, control::repeat),
     ("scan", 3, control::scan),
-    ("batched_while", 1, control::batched),
+    ("batched_while", 2, control::batched),
     ("case", 2, control::case),
     ("call", 1, control::call),
     ("barrier", 1, control::barrier),

@@ -15,6 +15,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use fusee_cpu::Cpu;
+use fusee_plan::switches::{Optional, without};
 use fusee_plan::{Splitting, Tallying, Target};
 use fusee_runtime::Queue;
 use fusee_sim_device::{BUSY, SimulatedGpu};
@@ -94,6 +95,17 @@ fn most_elements_of_most_results_are_really_checked() {
 #[test]
 fn plans_for_cpus() {
     check(|case, seed| stepper::by_graphs(case, &varied(&Target::CPU, seed)));
+}
+
+#[test]
+fn plans_without_some_optional_passes() {
+    check(|case, seed| {
+        let is_off = |at: &usize| seed.wrapping_mul(0x9e37_79b9) >> (at + 8) & 1 == 1;
+        let off =
+            Vec::from_iter((0..Optional::ALL.len()).filter(is_off).map(|at| Optional::ALL[at].0));
+        let target = varied(if seed % 3 == 0 { &Target::GPU } else { &Target::CPU }, seed);
+        without(&off, || stepper::by_graphs(case, &target))
+    });
 }
 
 #[test]

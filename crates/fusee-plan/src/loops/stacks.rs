@@ -1,0 +1,195 @@
+//! Turns the buffers that loops fill one slice at a time, so that a slice is contiguous.
+//!
+//! Under `vmap` the batch comes first, and a trip would touch a few bytes in each line of memory.
+
+use fusee_graph::{Builder, Dims, Graph, Node, Op, Region, Value, Values, inverse, pick};
+
+use crate::passes::is_control_flow;
+use crate::switches::Optional;
+
+/// A slice is scattered if it lies in at least this many pieces of at most this many bytes.
+const LEAST_PIECES: usize = 64;
+const MAX_PIECE_BYTES: usize = 32;
+
+/// What loops do with a buffer.
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Nothing,
+    /// They only take scattered slices along this dimension, and perhaps write some.
+    Slices {
+        dim: usize,
+        is_written: bool,
+    },
+    Other,
+}
+
+impl Use {
+    fn and(self, other: Use) -> Use {
+        match (self, other) {
+            (Use::Nothing, only) | (only, Use::Nothing) => only,
+            (Use::Slices { dim, is_written }, Use::Slices { dim: same, is_written: too })
+                if dim == same =>
+            {
+                Use::Slices { dim, is_written: is_written || too }
+            }
+            _ => Use::Other,
+        }
+    }
+}
+
+/// The values of all regions, numbered in the order in which regions are entered. Those that are
+/// one buffer, updated in place or passed along, form a class.
+#[derive(Default)]
+struct Buffers {
+    parents: Vec<usize>,
+    uses: Vec<Use>,
+}
+
+/// `graph` with such buffers turned; `None` if it has none.
+pub(crate) fn turn_stacks(graph: &Graph) -> Option<Region> {
+    let flow = graph.nodes().iter().find(|node| is_control_flow(&node.op))?;
+    let mut buffers = Buffers::default();
+    buffers.survey(graph, false);
+    // An argument may be donated, and its update is then in place.
+    graph.parameters().iter().for_each(|argument| buffers.note(argument.index(), Use::Other));
+    (0..buffers.parents.len()).find(|&value| buffers.leading(value).is_some())?;
+    Optional::Loops.may_change(&flow.op, &flow.location).then(|| buffers.turn(graph, &mut 0, true))
+}
+
+impl Buffers {
+    fn class(&mut self, mut value: usize) -> usize {
+        while self.parents[value] != value {
+            self.parents[value] = self.parents[self.parents[value]];
+            value = self.parents[value];
+        }
+        value
+    }
+
+    fn note(&mut self, value: usize, used: Use) {
+        let class = self.class(value);
+        self.uses[class] = self.uses[class].and(used);
+    }
+
+    fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.class(a), self.class(b));
+        self.parents[a] = b;
+        self.note(b, self.uses[a]);
+    }
+
+    /// The dimension that is to come first.
+    fn leading(&mut self, value: usize) -> Option<usize> {
+        let class = self.class(value);
+        if let Use::Slices { dim, is_written: true } = self.uses[class] { Some(dim) } else { None }
+    }
+
+    /// Gives the number of the graph's first value.
+    fn survey(&mut self, graph: &Graph, in_loop: bool) -> usize {
+        let first = self.parents.len();
+        self.parents.extend(first..first + graph.value_count());
+        self.uses.resize(self.parents.len(), Use::Nothing);
+        let number = |value: Value| first + value.index();
+        for node in graph.nodes() {
+            let mut others = &node.args[..];
+            match &node.op {
+                Op::While(_) | Op::Case(_) => {
+                    self.survey_control(node, first, in_loop);
+                    continue;
+                }
+                Op::Parameter(..) => continue,
+                Op::DynamicUpdateSlice | Op::DynamicSlice(_) => {
+                    let is_written = node.op == Op::DynamicUpdateSlice;
+                    let block = if is_written { node.args[1] } else { node.result(0) };
+                    if is_written {
+                        self.join(number(node.args[0]), number(node.result(0)));
+                    }
+                    if in_loop {
+                        let dim = scattered_along(graph, node.args[0], block);
+                        let used = dim.map_or(Use::Other, |dim| Use::Slices { dim, is_written });
+                        self.note(number(node.args[0]), used);
+                    }
+                    others = &others[1..];
+                }
+                _ => {}
+            }
+            let is_made =
+                |&value: &Value| node.op != Op::DynamicUpdateSlice && graph.splat(value).is_none();
+            let whole = others.iter().copied().chain(node.results().filter(is_made));
+            whole.filter(|_| in_loop).for_each(|value| self.note(number(value), Use::Other));
+        }
+        first
+    }
+
+    fn survey_control(&mut self, node: &Node, outer: usize, in_loop: bool) {
+        let is_loop = matches!(node.op, Op::While(_));
+        let operands = &node.args[usize::from(!is_loop)..];
+        for (position, region) in node.op.regions().iter().enumerate() {
+            let inner = self.survey(region, in_loop || is_loop);
+            let given = operands.iter().copied().zip(region.parameters());
+            let taken = node.results().zip(region.results()).filter(|_| !is_loop || position == 1);
+            let carried = node.results().zip(region.parameters()).filter(|_| is_loop);
+            for (outside, inside) in given.chain(taken).chain(carried) {
+                self.join(outer + outside.index(), inner + inside.index());
+            }
+        }
+    }
+
+    /// `graph` on turned buffers. Its first value has the number `next`. Only the outermost graph
+    /// turns its results back.
+    fn turn(&mut self, graph: &Graph, next: &mut usize, is_outermost: bool) -> Region {
+        let first = std::mem::replace(next, *next + graph.value_count());
+        let values = graph.nodes().iter().flat_map(Node::results);
+        let order = |value: Value| -> Dims {
+            let (leading, all) = (self.leading(first + value.index()), 0..graph.ty(value).rank());
+            leading.into_iter().chain(all.filter(|&dim| Some(dim) != leading)).collect()
+        };
+        let orders: Vec<Dims> = values.map(order).collect();
+        let (mut b, mut turned) = (Builder::new(), Vec::<Value>::with_capacity(orders.len()));
+        let plain = |b: &mut Builder, turned: &[Value], value: &Value| {
+            b.transpose(turned[value.index()], &inverse(&orders[value.index()]))
+        };
+        for node in graph.nodes() {
+            b.location.clone_from(&node.location);
+            let mut op = node.op.clone();
+            let mut args: Values = node.args.iter().map(|arg| turned[arg.index()]).collect();
+            match &mut op {
+                Op::Parameter(_, ty) => {
+                    ty.shape = pick(&ty.shape, &orders[node.result(0).index()]);
+                    turned.push(b.parameter(ty.clone()));
+                }
+                Op::While(_) | Op::Case(_) => {
+                    op.regions_mut().iter_mut().for_each(|r| *r = self.turn(r, next, false));
+                    turned.extend(b.add_multi(op, &args));
+                }
+                Op::DynamicUpdateSlice => {
+                    let (order, block) =
+                        (&orders[node.args[0].index()], plain(&mut b, &turned, &node.args[1]));
+                    let starts: Values = order.iter().map(|&dim| args[2 + dim]).collect();
+                    args[1] = b.transpose(block, order);
+                    turned.push(b.add(op, &[&args[..2], &starts].concat()));
+                }
+                _ => {
+                    let args: Values =
+                        node.args.iter().map(|arg| plain(&mut b, &turned, arg)).collect();
+                    for (old, new) in node.results().zip(b.add_multi(op, &args)) {
+                        turned.push(b.transpose(new, &orders[old.index()]));
+                    }
+                }
+            }
+        }
+        let result = |value: &Value| match is_outermost {
+            true => plain(&mut b, &turned, value),
+            false => turned[value.index()],
+        };
+        let results: Values = graph.results().iter().map(result).collect();
+        b.finish(&results)
+    }
+}
+
+/// The dimension of `table` along which `block` is one slice, if that is scattered in memory.
+fn scattered_along(graph: &Graph, table: Value, block: Value) -> Option<usize> {
+    let (whole, block) = (&graph.ty(table).shape, graph.ty(block));
+    let dim = (0..whole.len()).find(|&dim| block.shape[dim] < whole[dim])?;
+    let pieces: usize = whole[..dim].iter().product();
+    (block.shape[dim] == 1 && pieces >= LEAST_PIECES && block.bytes() <= pieces * MAX_PIECE_BYTES)
+        .then_some(dim)
+}
