@@ -7,12 +7,11 @@ import pytest
 
 # `press` sends Ctrl-C soon. An even number never reaches an odd one, so `spin(x, 1)` is endless.
 PRELUDE = """
-    import os, signal, threading
+    import os, signal, threading, time
     def press():
         threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
     def is_interrupted(work):
         try:
-            press()
             work()
         except KeyboardInterrupt:
             return True
@@ -27,11 +26,11 @@ PRELUDE = """
 def test_ctrl_c_stops_a_loop_whose_results_are_kept(python):
     script = """
     kept = spin(zeros, 1)
-    assert is_interrupted(lambda: np.asarray(kept))
+    assert is_interrupted(lambda: (press(), np.asarray(kept)))
     # As Jupyter does for each cell.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     kept = spin(zeros, 1)
-    assert is_interrupted(kept.block_until_ready)
+    assert is_interrupted(lambda: (press(), kept.block_until_ready()))
     print(spin(zeros, 2))
     try:
         np.asarray(kept)
@@ -45,10 +44,15 @@ def test_ctrl_c_stops_a_compilation(python):
     script = """
     from fusee import _jax
     # The compiler's search for a handler stands for a stage that takes very long.
-    _jax.ffi_handlers = lambda *_: threading.Event().wait()
-    table = np.arange(4096, dtype=np.float32)
-    call = jax.ffi.ffi_call("slow_to_find", jax.ShapeDtypeStruct(table.shape, table.dtype))
-    lowered = jax.jit(lambda x: call(x + table)).lower(table)
+    def find_for_ever(*_):
+        press()
+        threading.Event().wait()
+    _jax.ffi_handlers = find_for_ever
+    def large(x):
+        for _ in range(1000):
+            x = jax.lax.neg(x)
+        return jax.ffi.ffi_call("slow_to_find", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)
+    lowered = jax.jit(large).lower(zeros)
     assert is_interrupted(lowered.compile)
     print(spin(zeros, 2))
     """
@@ -57,7 +61,6 @@ def test_ctrl_c_stops_a_compilation(python):
 
 def test_a_handler_of_the_users_lets_the_call_end(python):
     script = """
-    import time
     spin(zeros, 2).block_until_ready()
     heard = []
     signal.signal(signal.SIGINT, lambda *_: heard.append(True))
@@ -93,6 +96,26 @@ def test_a_forked_child_computes_or_is_told_why_not(python):
     assert ("7 1.6777216e+07" if on_cpu else "a forked process cannot use the GPU") in python(
         script
     )
+
+
+def test_a_result_that_is_unfinished_at_a_fork_fails_in_the_child(python, on_cpu):
+    script = """
+    import warnings
+    warnings.simplefilter("ignore")
+    running = spin(np.zeros(2**18, np.int32), 1)
+    waiting = spin(running, 1)
+    time.sleep(0.3)
+    if os.fork() == 0:
+        signal.alarm(60)
+        try:
+            np.asarray(waiting)
+        except jax.errors.JaxRuntimeError as error:
+            print(spin(np.zeros(2**18, np.int32), 2)[-1], error, flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
+    """
+    expected = "2 UNAVAILABLE: this result was not ready when the process was forked"
+    assert python(PRELUDE + script) == expected
 
 
 def test_lack_of_memory_names_the_line_of_the_largest_buffer():

@@ -11,10 +11,12 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
-use std::sync::{Arc, Mutex, Once, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use std::{hint, ptr};
+
+use fusee_runtime::Process;
 
 use crate::float_mode::StandardFloatMode;
 
@@ -51,10 +53,16 @@ impl Pool {
     /// While the workers serve another job, which may be the one that called us, the caller runs
     /// its tasks alone.
     pub(crate) fn run(&self, count: usize, task: &Task<'_>) {
+        self.run_watching(count, task, &|| ());
+    }
+
+    /// The same. While the caller waits for the last tasks, it calls `watch` now and then.
+    pub(crate) fn run_watching(&self, count: usize, task: &Task<'_>, watch: &dyn Fn()) {
         let mut next = 0;
         while next < count {
             let batch = (count - next).min(u32::MAX as usize);
-            if batch > 1 && self.threads > 1 && self.team().try_run(next..next + batch, task) {
+            let shares = batch > 1 && self.threads > 1;
+            if shares && self.team().try_run(next..next + batch, task, watch) {
                 next += batch;
             } else {
                 task(next);
@@ -69,7 +77,7 @@ impl Pool {
             let current = self.team.load(Acquire);
             // SAFETY: a published team is freed only when the pool is dropped.
             match unsafe { current.as_ref() } {
-                Some(team) if team.forks == FORKS.load(Relaxed) => return team,
+                Some(team) if team.process == Process::current() => return team,
                 _ => {}
             }
             let team = Arc::new(Team::new(self.threads));
@@ -93,19 +101,6 @@ impl Drop for Pool {
         team.closed.store(true, SeqCst);
         (1..self.threads).for_each(|member| team.wake(member));
     }
-}
-
-/// How many forks lie between the first use of a pool and this process.
-static FORKS: AtomicUsize = AtomicUsize::new(0);
-
-fn count_forks() -> usize {
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Relaxed);
-    }
-    static REGISTER: Once = Once::new();
-    // SAFETY: the handler only adds to an atomic, which is allowed after a fork.
-    REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
-    FORKS.load(Relaxed)
 }
 
 /// Keeps a value off its neighbours' cache lines, which are fetched in pairs.
@@ -146,7 +141,7 @@ struct Job {
 }
 
 struct Team {
-    forks: usize,
+    process: Process,
     members: Box<[Padded<Member>]>,
     closed: AtomicBool,
     /// Held by the caller whose job is in `job`.
@@ -165,7 +160,7 @@ unsafe impl Send for Team {}
 impl Team {
     fn new(threads: usize) -> Self {
         Self {
-            forks: count_forks(),
+            process: Process::current(),
             members: (0..threads).map(|_| Padded::default()).collect(),
             closed: AtomicBool::new(false),
             busy: Padded::default(),
@@ -187,7 +182,7 @@ impl Team {
     }
 
     /// Runs the tasks on the whole team, unless it is busy.
-    fn try_run(&self, tasks: Range<usize>, task: &Task<'_>) -> bool {
+    fn try_run(&self, tasks: Range<usize>, task: &Task<'_>, watch: &dyn Fn()) -> bool {
         if self.busy.0.load(Relaxed) || self.busy.0.swap(true, Acquire) {
             return false;
         }
@@ -211,6 +206,7 @@ impl Team {
         if !spin_until(finished) {
             while !finished() {
                 thread::sleep(POLL);
+                watch();
             }
         }
         let panic = self.panic.lock().unwrap_or_else(PoisonError::into_inner).take();

@@ -66,6 +66,10 @@ impl Contents {
 
     /// Where the contents are or will be. Blocks until the program that gives them has started.
     pub fn address(&self) -> Result<Address> {
+        if self.memory.get().is_none() {
+            // In a forked child that program will never start.
+            self.issued.outcome().transpose()?;
+        }
         self.memory.wait().as_ref().map(Memory::address).map_err(Error::clone)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result, lock};
+use crate::{Error, ErrorKind, Process, Result, lock};
 
 type Listener = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -14,10 +14,21 @@ pub struct Event(
     Option<Arc<Shared>>,
 );
 
-#[derive(Default)]
 struct Shared {
     outcome: OnceLock<Result<()>>,
     listeners: Mutex<Vec<Listener>>,
+    /// The one whose threads do the work.
+    process: Process,
+}
+
+impl Shared {
+    fn event(outcome: OnceLock<Result<()>>) -> Event {
+        Event(Some(Arc::new(Self {
+            outcome,
+            listeners: Mutex::default(),
+            process: Process::current(),
+        })))
+    }
 }
 
 impl Event {
@@ -26,12 +37,12 @@ impl Event {
 
     /// An event that waits for [`Event::complete`].
     pub fn pending() -> Self {
-        Self(Some(Arc::default()))
+        Shared::event(OnceLock::new())
     }
 
     /// The event of work that has already failed.
     pub fn failed(error: Error) -> Self {
-        Self(Some(Arc::new(Shared { outcome: OnceLock::from(Err(error)), ..Shared::default() })))
+        Shared::event(OnceLock::from(Err(error)))
     }
 
     /// Sets the outcome and calls the listeners. Only the first outcome counts.
@@ -45,19 +56,29 @@ impl Event {
         }
     }
 
+    /// The shared state. In a forked child, work that was unfinished at the fork fails here.
+    fn shared(&self) -> Option<&Shared> {
+        let shared = self.0.as_deref()?;
+        if shared.outcome.get().is_none() && shared.process != Process::current() {
+            let message = "this result was not ready when the process was forked";
+            self.complete(Err(Error::new(ErrorKind::Unavailable, message)));
+        }
+        Some(shared)
+    }
+
     /// The outcome, if there is one yet.
     pub fn outcome(&self) -> Option<Result<()>> {
-        self.0.as_ref().map_or(Some(Ok(())), |shared| shared.outcome.get().cloned())
+        self.shared().map_or(Some(Ok(())), |shared| shared.outcome.get().cloned())
     }
 
     /// Whether the work has finished, well or badly.
     pub fn is_ready(&self) -> bool {
-        self.0.as_ref().is_none_or(|shared| shared.outcome.get().is_some())
+        self.shared().is_none_or(|shared| shared.outcome.get().is_some())
     }
 
     /// Blocks until the work has finished.
     pub fn wait(&self) -> Result<()> {
-        self.0.as_ref().map_or(Ok(()), |shared| shared.outcome.wait().clone())
+        self.shared().map_or(Ok(()), |shared| shared.outcome.wait().clone())
     }
 
     /// Polls for at most `limit`. Waking a sleeping thread takes longer than many programs run.
@@ -67,7 +88,7 @@ impl Event {
 
     /// Calls `listener` with the outcome: now if there is one, else on the thread that sets it.
     pub fn on_ready(&self, listener: impl FnOnce(Result<()>) + Send + 'static) {
-        let Some(shared) = &self.0 else { return listener(Ok(())) };
+        let Some(shared) = self.shared() else { return listener(Ok(())) };
         let mut listeners = lock(&shared.listeners);
         match shared.outcome.get() {
             None => listeners.push(Box::new(listener)),

@@ -19,7 +19,9 @@ type Job = Box<dyn FnOnce() + Send>;
 /// not keep the process from exiting.
 pub(crate) struct Worker {
     name: &'static str,
-    shared: Arc<Shared>,
+    patience: Duration,
+    /// The thread's side, and the process in which it runs.
+    thread: Mutex<Option<(Process, Arc<Shared>)>>,
 }
 
 #[derive(Default)]
@@ -35,37 +37,44 @@ struct Shared {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    /// The process in which the thread runs. A forked child inherits the queue but no thread.
-    process: Option<Process>,
     asleep: bool,
     closed: bool,
 }
 
 impl Worker {
     pub fn new(name: &'static str, patience: Duration) -> Self {
-        Self { name, shared: Arc::new(Shared { patience, ..Shared::default() }) }
+        Self { name, patience, thread: Mutex::default() }
+    }
+
+    /// The side of this process's thread, which is started if there is none.
+    fn thread(&self) -> Result<Arc<Shared>> {
+        let (mut thread, process) = (lock(&self.thread), Process::current());
+        if let Some((_, shared)) = thread.as_ref().filter(|(owner, _)| *owner == process) {
+            return Ok(Arc::clone(shared));
+        }
+        let shared = Arc::new(Shared { patience: self.patience, ..Shared::default() });
+        let served = Arc::clone(&shared);
+        let builder = std::thread::Builder::new().name(self.name.into()).stack_size(STACK_BYTES);
+        builder
+            .spawn(move || served.serve())
+            .map_err(|error| Error::internal(format!("cannot start a thread: {error}")))?;
+        // What a fork left here is never touched again: its lock may be held for ever.
+        *thread = Some((process, Arc::clone(&shared)));
+        Ok(shared)
     }
 
     /// Queues `job`, which must not panic.
     pub fn push(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
-        let process = Some(Process::current());
-        let mut queue = lock(&self.shared.queue);
-        if queue.process != process {
-            let shared = Arc::clone(&self.shared);
-            let thread = std::thread::Builder::new().name(self.name.into()).stack_size(STACK_BYTES);
-            thread
-                .spawn(move || shared.serve())
-                .map_err(|error| Error::internal(format!("cannot start a thread: {error}")))?;
-            queue.process = process;
-        }
-        let full = self.shared.changed.wait_while(queue, |queue| queue.jobs.len() >= MAX_WAITING);
+        let shared = self.thread()?;
+        let queue = lock(&shared.queue);
+        let full = shared.changed.wait_while(queue, |queue| queue.jobs.len() >= MAX_WAITING);
         let mut queue = full.unwrap_or_else(PoisonError::into_inner);
         queue.jobs.push_back(Box::new(job));
-        self.shared.waiting.store(queue.jobs.len(), Ordering::Relaxed);
+        shared.waiting.store(queue.jobs.len(), Ordering::Relaxed);
         let asleep = queue.asleep;
         drop(queue);
         if asleep {
-            self.shared.changed.notify_all();
+            shared.changed.notify_all();
         }
         Ok(())
     }
@@ -73,8 +82,11 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        lock(&self.shared.queue).closed = true;
-        self.shared.changed.notify_all();
+        let thread = lock(&self.thread).take();
+        if let Some((_, shared)) = thread.filter(|(owner, _)| *owner == Process::current()) {
+            lock(&shared.queue).closed = true;
+            shared.changed.notify_all();
+        }
     }
 }
 

@@ -50,16 +50,26 @@ pub fn soak(device: &Device, period: Duration, periods: u32) -> Result<Vec<usize
                 .into_iter()
                 .try_for_each(|thread| thread.join().map_err(|_| "a thread panicked")?)
         })?;
-        let in_use = device.memory_stats().in_use;
-        if in_use != idle {
-            return Err(format!("{in_use} bytes are in use with nothing alive, not {idle}").into());
-        }
+        wait_until_idle(device, idle)?;
         device.release_memory();
         let resident = resident_bytes()?;
         println!("period {number}: {programs:?} programs right, {} MiB resident", resident >> 20);
         Ok(resident)
     };
     (1..=periods).map(one_period).collect()
+}
+
+/// Calls whose results were dropped may still be running, but soon only `idle` bytes are in use.
+fn wait_until_idle(device: &Device, idle: usize) -> Result<()> {
+    let start = Instant::now();
+    while device.memory_stats().in_use != idle {
+        if start.elapsed() > Duration::from_secs(60) {
+            let stats = device.memory_stats();
+            return Err(format!("{idle} bytes should be in use, but there are {stats:?}").into());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
 }
 
 fn judge(resident: &[usize]) -> Result<()> {

@@ -23,7 +23,7 @@ impl Client {
             return Err(Error::invalid(message));
         }
         let cpu = fusee_cpu::Cpu::new(options.threads, options.cpu_isa.as_deref())?;
-        Ok(Self::new((0..count).map(|ordinal| (cpu.sibling(ordinal), None)), options))
+        Self::new((0..count).map(|ordinal| (cpu.sibling(ordinal), None)), options)
     }
 
     /// A client for this machine's NVIDIA GPUs. It is an error if there is none.
@@ -36,21 +36,23 @@ impl Client {
                 gpu.pool().set_limit((bytes as f64 * fraction) as usize);
             }
         }
-        Ok(Self::new(gpus.into_iter().map(|gpu| (gpu.clone(), Some(gpu))), options))
+        Self::new(gpus.into_iter().map(|gpu| (gpu.clone(), Some(gpu))), options)
     }
 
     /// A GPU comes twice: once for the runtime, and once for what only a GPU does.
     fn new(
         devices: impl Iterator<Item = (impl runtime::Device, Option<Cuda>)>,
         options: &Options,
-    ) -> Self {
+    ) -> Result<Self> {
+        let pass = |name: &String| name.parse().map_err(|error| Error::invalid(format!("FUSEE_DISABLE: {error}")));
+        let disabled: std::sync::Arc<[_]> = options.disabled_passes.iter().map(pass).collect::<Result<_>>()?;
         let devices = devices.map(|(device, cuda)| {
             let arch =
                 device.info().compute_capability.and_then(|(major, minor)| Arch::new(major, minor));
             let dump = options.dump.as_deref().map(Into::into);
-            Device { queue: Queue::new(device), cuda, target: Target(arch), dump }
+            Device { queue: Queue::new(device), cuda, target: Target(arch), dump, disabled: disabled.clone() }
         });
-        Self { devices: devices.collect() }
+        Ok(Self { devices: devices.collect() })
     }
 
     /// The devices. There is at least one.

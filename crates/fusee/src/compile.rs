@@ -124,7 +124,9 @@ pub fn compile_program(
     } else {
         (program, None, Vec::new())
     };
-    let plan = fusee_plan::plan(&program, queues[0].device().target())?;
+    let plan = fusee_plan::switches::without(&devices[0].disabled, || {
+        fusee_plan::plan(&program, queues[0].device().target())
+    })?;
     watch.check()?;
     write("plan.txt", &plan);
     let cost = Cost::of(&program.graph, &plan);

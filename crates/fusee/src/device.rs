@@ -18,6 +18,7 @@ pub struct Device {
     pub(crate) cuda: Option<Cuda>,
     pub(crate) target: Target,
     pub(crate) dump: Option<Arc<Path>>,
+    pub(crate) disabled: Arc<[fusee_plan::switches::Optional]>,
 }
 
 /// What Fusee holds of a device's memory, in bytes.

@@ -20,6 +20,8 @@ pub struct Options {
     pub cpu_isa: Option<String>,
     /// `FUSEE_DUMP`: a folder that receives each program's graph, plan and kernels.
     pub dump: Option<PathBuf>,
+    /// `FUSEE_DISABLE`: the optional passes to leave out, by the names that `fusee bisect` gives.
+    pub disabled_passes: Vec<String>,
     /// `FUSEE_CUDA_DIR`: folders in which to look first for NVIDIA's libraries and tools.
     pub cuda_dirs: Vec<PathBuf>,
     /// How GPU code is made.
@@ -144,6 +146,9 @@ impl Options {
             cpu_devices: None,
             cpu_isa: text("FUSEE_CPU_ISA"),
             dump: value("FUSEE_DUMP").map(PathBuf::from),
+            disabled_passes: (text("FUSEE_DISABLE").iter())
+                .flat_map(|names| names.split(',').map(|name| name.trim().to_owned()))
+                .collect(),
             cuda_dirs: cuda_dirs.unwrap_or_default(),
             cuda,
             cache: match value("FUSEE_CACHE") {

@@ -9,12 +9,13 @@ mod host;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use self::blocks::Blocks;
 pub use self::host::HostMemory;
-use crate::{Address, Error, ErrorKind, Process, Result, lock};
+use crate::fork::ForkSafe;
+use crate::{Address, Error, ErrorKind, Process, Result};
 
 /// A segment that stays empty for a whole period goes back to the system.
 const SWEEP_PERIOD: Duration = Duration::from_secs(3);
@@ -64,7 +65,7 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     source: Box<dyn MemorySource>,
     alignment: usize,
-    state: Mutex<State>,
+    state: ForkSafe<State>,
 }
 
 #[derive(Default)]
@@ -93,14 +94,15 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let Some(block) = self.block else { return };
-        let mut state = lock(&self.pool.0.state);
-        state.stats.in_use -= state.blocks.give_back(block);
-        let process = Some(Process::current());
-        if state.sweeper != process && state.blocks.has_empty_large_segment() {
-            let pool = Arc::downgrade(&self.pool.0);
-            let thread = std::thread::Builder::new().name("fusee-sweep".into());
-            state.sweeper = thread.spawn(move || sweep(&pool)).ok().and(process);
-        }
+        self.pool.0.state.with(|state| {
+            state.stats.in_use -= state.blocks.give_back(block);
+            let process = Some(Process::current());
+            if state.sweeper != process && state.blocks.has_empty_large_segment() {
+                let pool = Arc::downgrade(&self.pool.0);
+                let thread = std::thread::Builder::new().name("fusee-sweep".into());
+                state.sweeper = thread.spawn(move || sweep(&pool)).ok().and(process);
+            }
+        });
     }
 }
 
@@ -108,39 +110,48 @@ impl Pool {
     /// An empty pool with no cap.
     pub fn new(source: impl MemorySource) -> Self {
         let alignment = source.alignment();
-        Self(Arc::new(Shared { source: Box::new(source), alignment, state: Mutex::default() }))
+        Self(Arc::new(Shared {
+            source: Box::new(source),
+            alignment,
+            state: ForkSafe::new(State::default()),
+        }))
     }
 
     /// Caps the bytes that the pool may take from the system.
     pub fn set_limit(&self, bytes: usize) {
-        lock(&self.0.state).stats.limit = Some(bytes);
+        self.0.state.with(|state| state.stats.limit = Some(bytes));
     }
 
     /// What the pool holds.
     pub fn stats(&self) -> MemoryStats {
-        lock(&self.0.state).stats
+        self.0.state.with(|state| state.stats)
     }
 
     /// Gives every empty segment back now, for a library that allocates by itself.
     pub fn trim(&self) {
-        self.0.release_empty(&mut lock(&self.0.state), usize::MAX);
+        self.0.state.with(|state| self.0.release_empty(state, usize::MAX));
     }
 
     /// Borrows `bytes`, or fails with [`ErrorKind::OutOfMemory`].
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
-        let Shared { alignment, state, .. } = &*self.0;
         if bytes == 0 {
-            return Ok(Allocation { pool: self.clone(), block: None, address: *alignment });
+            return Ok(Allocation { pool: self.clone(), block: None, address: self.0.alignment });
         }
-        let mut state = lock(state);
+        let (block, address) = self.0.state.with(|state| self.0.lend(state, bytes))?;
+        Ok(Allocation { pool: self.clone(), block: Some(block), address })
+    }
+}
+
+impl Shared {
+    fn lend(&self, state: &mut State, bytes: usize) -> Result<(blocks::BlockId, Address)> {
         if bytes > isize::MAX as usize {
             return Err(out_of_memory(bytes, &state.stats));
         }
-        let size = bytes.next_multiple_of(*alignment);
+        let size = bytes.next_multiple_of(self.alignment);
         let (block, address) = loop {
             match state.blocks.take(size) {
                 Some(found) => break found,
-                None if self.0.grow(&mut state, size)? => {}
+                None if self.grow(state, size)? => {}
                 None => {
                     let found = state.blocks.take_any(size);
                     break found.ok_or_else(|| out_of_memory(bytes, &state.stats))?;
@@ -152,11 +163,9 @@ impl Pool {
         stats.peak_in_use = stats.peak_in_use.max(stats.in_use);
         stats.largest_allocation = stats.largest_allocation.max(size);
         stats.allocations += 1;
-        Ok(Allocation { pool: self.clone(), block: Some(block), address })
+        Ok((block, address))
     }
-}
 
-impl Shared {
     /// Adds a segment that can hold `size` bytes, and says whether that was possible.
     fn grow(&self, state: &mut State, size: usize) -> Result<bool> {
         let bytes = blocks::segment_size(size).next_multiple_of(self.source.granularity());
@@ -205,7 +214,7 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.release_empty(&mut lock(&self.state), usize::MAX);
+        self.state.with(|state| self.release_empty(state, usize::MAX));
     }
 }
 
@@ -214,11 +223,12 @@ fn sweep(pool: &Weak<Shared>) {
     loop {
         std::thread::sleep(SWEEP_PERIOD);
         let Some(pool) = pool.upgrade() else { return };
-        let mut state = lock(&pool.state);
-        let previous = state.blocks.start_sweep();
-        pool.release_empty(&mut state, previous);
-        if !state.blocks.has_empty_large_segment() {
-            state.sweeper = None;
+        let has_more = pool.state.with(|state| {
+            let previous = state.blocks.start_sweep();
+            pool.release_empty(state, previous);
+            state.sweeper.take_if(|_| !state.blocks.has_empty_large_segment()).is_none()
+        });
+        if !has_more {
             return;
         }
     }

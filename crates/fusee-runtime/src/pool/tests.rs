@@ -81,12 +81,13 @@ fn a_repeating_program_stops_asking_the_system() {
 fn a_segment_goes_back_after_a_whole_idle_period() {
     let (pool, _) = pool();
     drop(pool.allocate(8 * MIB).unwrap());
-    let mut state = lock(&pool.0.state);
-    for reserved in [8 * MIB, 0] {
-        let previous = state.blocks.start_sweep();
-        pool.0.release_empty(&mut state, previous);
-        assert_eq!(state.stats.reserved, reserved);
-    }
+    pool.0.state.with(|state| {
+        for reserved in [8 * MIB, 0] {
+            let previous = state.blocks.start_sweep();
+            pool.0.release_empty(state, previous);
+            assert_eq!(state.stats.reserved, reserved);
+        }
+    });
 }
 
 #[test]

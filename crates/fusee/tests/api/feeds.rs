@@ -6,10 +6,13 @@ use fusee::{Builder, Device, ErrorKind, Executable, Program, Result};
 
 use crate::{assert_refused, device, i32s};
 
-/// Takes `i32[4]` as often as its argument says, and gives the running total after each.
-fn running_total(device: &Device) -> Result<Executable> {
+/// Takes `i32[4]` `count` times, or as often as its argument says, and gives the running total after each.
+fn running_total(device: &Device, count: Option<i32>) -> Result<Executable> {
     let mut b = Builder::new("running_total");
-    let count = b.parameter(&i32s(&[]))?;
+    let count = match count {
+        Some(count) => b.scalar(count)?,
+        None => b.parameter(&i32s(&[]))?,
+    };
     let (zero, one, zeros) = (b.scalar(0)?, b.scalar(1)?, b.constant(&[4], &[0; 4])?);
     let [_, total] = b.while_loop(
         [zero, zeros],
@@ -25,7 +28,7 @@ fn running_total(device: &Device) -> Result<Executable> {
 }
 
 fn start(device: &Device, count: i32) -> Result<fusee::Buffer> {
-    Ok(running_total(device)?.run(&[&device.upload(&[], &[count])?])?.remove(0))
+    Ok(running_total(device, None)?.run(&[&device.upload(&[], &[count])?])?.remove(0))
 }
 
 #[test]
@@ -44,6 +47,23 @@ fn a_loop_trades_ten_thousand_buffers_with_another_thread() -> Result<()> {
     thread::spawn(trade).join().unwrap()?;
     assert_eq!(total.to_vec::<i32>()?, [COUNT, 50_005_000, -50_005_000, 0]);
     Ok(())
+}
+
+#[test]
+fn ten_thousand_buffers_stream_through_a_loop_in_order() -> Result<()> {
+    const COUNT: i32 = 10_000;
+    let device = device();
+    running_total(&device, Some(COUNT))?.run(&[])?;
+    let produce =
+        || (1..=COUNT).try_for_each(|n| device.infeed().push(device.upload(&[4], &[n; 4])?));
+    thread::scope(|scope| {
+        scope.spawn(|| produce().unwrap());
+        let replies = (0..COUNT).map(|_| device.outfeed().pop()).collect::<Result<Vec<_>>>()?;
+        for (n, reply) in (1..).zip(replies) {
+            assert_eq!(reply.unwrap().to_vec::<i32>()?, [n * (n + 1) / 2; 4]);
+        }
+        Ok(())
+    })
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use fusee::cuda::{Assembler, Launch, Module};
 use fusee::{Builder, Device, Result};
 
-use crate::{assert_refused, device, i32s, on_gpu, options};
+use crate::{assert_refused, device, i32s, lacks_tools, on_gpu, options};
 
 const HEADER: &str = ".version 7.0\n.target sm_75\n.address_size 64\n";
 
@@ -58,6 +58,9 @@ const KERNEL: &str = "
 
 #[test]
 fn ptx_a_cubin_and_linked_cubins_all_launch() -> Result<()> {
+    if lacks_tools() {
+        return Ok(());
+    }
     let device = device();
     let target = if on_gpu() { device.target().clone() } else { "sm_90".parse()? };
     let mut assemblers = vec![Assembler::new(&target, &options())?];

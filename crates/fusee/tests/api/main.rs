@@ -20,9 +20,18 @@ fn on_gpu() -> bool {
 fn options() -> Options {
     let mut options = Options::from_env().unwrap();
     let assembler = std::env::var_os("FUSEE_TEST_PTXAS").map(PathBuf::from);
-    options.cuda_dirs.extend(assembler.and_then(|path| Some(path.parent()?.parent()?.to_owned())));
+    options.cuda_dirs.extend(assembler.and_then(|path| Some(path.parent()?.to_owned())));
     options.cache = fusee::Cache::Off;
     options
+}
+
+/// Whether NVIDIA's tools are missing. With `FUSEE_TEST_TOOLS` set, that is a failure.
+fn lacks_tools() -> bool {
+    let toolchain = fusee::internal::toolchain(&options());
+    let Err(why) = toolchain.find(fusee_toolchain::Tool::Ptxas) else { return false };
+    assert!(std::env::var_os("FUSEE_TEST_TOOLS").is_none(), "{why}");
+    eprintln!("left out: {why}");
+    true
 }
 
 /// A device whose memory and feeds no other test uses.
