@@ -36,6 +36,11 @@ def by_logsumexp(scores):
     return jnp.exp(scores - jax.nn.logsumexp(scores, -1, keepdims=True))
 
 
+def only_where(scores):
+    rows, columns = jnp.indices(scores.shape[-2:])
+    return jax.nn.softmax(scores, where=columns < rows - 5)
+
+
 def grouped(q, k, v):
     return jax.nn.dot_product_attention(q, k[:, :, :1], v[:, :, :1], is_causal=True)
 
@@ -60,6 +65,7 @@ FORMS = {
     "distances": softmax_of(lambda s, i, j: s - (jnp.abs(i - j) / 64).astype(s.dtype)),
     "capped": softmax_of(lambda s, i, j: 2 * jnp.tanh(s / 2)),
     "dropout": softmax_of(lambda s, i, j: s, with_dropout),
+    "rows that see nothing": softmax_of(lambda s, i, j: s, only_where),
     "logsumexp": softmax_of(lambda s, i, j: s, by_logsumexp),
     "heads in the batch": heads_in_the_batch,
 }
@@ -103,6 +109,22 @@ def test_results_and_gradients(form, dtype, sizes):
 @pytest.mark.parametrize("sizes", [(130, 130, 8), (129, 65, 80), (200, 100, 128)])
 def test_other_sizes(dtype, sizes):
     check(FORMS["infinite mask"], dtype, sizes)
+
+
+@pytest.mark.parametrize("queries, key_heads", [(1, 8), (1, 2), (5, 8)])
+def test_a_few_queries_over_a_cache(queries, key_heads):
+    rng = np.random.default_rng(0)
+    sizes = [(queries, 8), (300, key_heads), (300, key_heads)]
+    q, k, v = (rng.normal(size=(3, *size, 64)).astype(jnp.bfloat16) for size in sizes)
+
+    def attend(q, k, v, position):
+        seen = jnp.arange(300) <= position + jnp.arange(queries)[:, None]
+        return jax.nn.dot_product_attention(q, k, v, mask=seen[None, None])
+
+    with jax.disable_jit(), jax.default_matmul_precision("highest"):
+        wanted = attend(*(x.astype(np.float32) for x in (q, k, v)), 200)
+    got = np.asarray(jax.jit(attend)(q, k, v, 200), np.float32)
+    np.testing.assert_allclose(got, wanted, atol=5e-3)
 
 
 @pytest.mark.parametrize("form", FORMS)

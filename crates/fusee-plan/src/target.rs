@@ -57,6 +57,10 @@ pub struct Target {
     pub local_bytes: usize,
     /// The processors over which the members of a batched loop are spread; zero if they are not.
     pub processors: usize,
+    /// The work that one of them does in the time that it takes to start a kernel on all.
+    pub launch_work: u64,
+    /// Whether a stencil gains from making several trips on a tile of `local_bytes`.
+    pub tiles_stencils: bool,
     /// Bytes to which large buffers are aligned within the arena.
     pub alignment: usize,
     /// What attention it can fuse.
@@ -172,8 +176,10 @@ impl Target {
         parallel_scatter: false,
         resident_work: 1 << 16,
         resident_calls: true,
-        local_bytes: 0,
-        processors: 0,
+        local_bytes: 46 << 10,
+        processors: 16,
+        launch_work: 1 << 14,
+        tiles_stencils: false,
         alignment: 64,
         attention: Attending {
             dtypes: &[
@@ -207,7 +213,7 @@ impl Target {
             length: 16,
             elements: 1,
         },
-        tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 256 },
+        tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 384 },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::I8],
@@ -231,6 +237,8 @@ impl Target {
         resident_calls: false,
         local_bytes: 46 << 10,
         processors: 128,
+        launch_work: 1 << 17,
+        tiles_stencils: true,
         alignment: 256,
         attention: Attending {
             dtypes: &[
@@ -261,6 +269,7 @@ impl Target {
             generated_product: usize::MAX,
             product_row_bytes: 1,
             processors: 0,
+            tiles_stencils: false,
             // Large values then lie apart from small ones, which can move onto the chip without them.
             alignment: 4 << 10,
             ..self.clone()

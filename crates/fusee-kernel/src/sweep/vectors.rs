@@ -9,7 +9,9 @@ use fusee_graph::{Fold, Sweep, Term, Type, Vectors, View};
 use super::body::{self, Point};
 use super::task::{Spot, Task, count};
 use crate::element::Element;
-use crate::lane::{Access, Base, Binary, Builder, Expr, Function, Kind, Mask, Reg, Regs, Relation};
+use crate::lane::{
+    Access, Base, Binary, Builder, Cast, Expr, Function, Kind, Mask, Reg, Regs, Relation,
+};
 
 /// Where some strips start in scratch memory.
 #[derive(Clone, Copy, Default)]
@@ -163,13 +165,20 @@ impl Lowering<'_> {
         // With a moving address, every scalar is at a constant offset.
         let Base::Global(base) = first.base else { unreachable!("operands are not in scratch") };
         let index = first.index.unwrap_or_else(|| b.int(Kind::I64, 0));
-        let index = b.cast(crate::lane::Cast::Value, index, Kind::I64);
+        let index = b.cast(Cast::Value, index, Kind::I64);
         let distance = b.binary_int(Binary::Mul, index, first.scale.into());
         let [along, across] = steps.map(|step| step as i64 * i64::from(first.scale));
-        let (zero, state) = (b.int(Kind::I32, 0), [sums, &[b.add(base, distance)]].concat());
-        let mut state = count(b, (zero, length, 1), &state, |b, at, state| {
+        let (zero, state) = (b.int(Kind::I64, 0), [sums, &[b.add(base, distance)]].concat());
+        let end = b.binary_int(Binary::Mul, length, self.task.height as i64);
+        let end = b.cast(Cast::Value, end, Kind::I64);
+        let mut state = count(b, (zero, end, self.task.height), &state, |b, at, state| {
             let (sums, address) = (&state[..sums.len()], state[sums.len()]);
-            let rows: Regs = (0..self.vectors).map(|v| self.load(b, strips, (at, 0), v)).collect();
+            let strip = |vector| {
+                let access =
+                    Access { index: Some(at), ..self.access(b, strips, (zero, 0), vector) };
+                b.load(self.task.kind, 1, access)[0]
+            };
+            let rows: Regs = (0..self.vectors).map(strip).collect();
             let mut next = Regs::new();
             for (sums, position) in sums.chunks(self.vectors).zip(0..) {
                 let offset = first.offset + position * across;

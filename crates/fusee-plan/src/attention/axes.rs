@@ -49,6 +49,17 @@ impl Axes {
         (first..self.0.len()).collect()
     }
 
+    /// An axis of extent 1, which no order lists.
+    pub fn add_unit(&mut self) -> usize {
+        self.0.push(1);
+        self.0.len() - 1
+    }
+
+    /// Whether a tensor of this order has all of `axis`.
+    pub fn spans(&self, order: &[usize], axis: usize) -> bool {
+        self.0[axis] == 1 || order.contains(&axis)
+    }
+
     pub fn extent(&self, axis: usize) -> usize {
         self.0[axis]
     }

@@ -276,7 +276,7 @@ impl Tracer<'_> {
             tensor = source;
         }
         let node = graph.node(tensor.value);
-        let is_large = scores.sides.iter().all(|side| tensor.order.contains(side));
+        let is_large = scores.sides.iter().all(|&side| scores.axes.spans(&tensor.order, side));
         let computed = match &node.op {
             Op::Scalar(scalar) => Some(self.constant(*scalar)),
             Op::Iota(dim, ty) => match scores.axes.split(&tensor.order, &ty.shape) {

@@ -11,7 +11,7 @@ use fusee_graph::{Binary, Elementwise, Graph, Unary, Value};
 
 use super::axes::{Located, Named};
 use super::formula::{Factor, Formula, Leaf};
-use super::scores::{Operand, Scores, SinkKind};
+use super::scores::{MIN_SIDE, Operand, Scores, SinkKind};
 use crate::target::Attending;
 
 /// Sinks that one sweep computes.
@@ -55,10 +55,13 @@ impl Attention {
         let Scores { axes, frame, sides, sinks, .. } = &this.scores;
         let points: usize = axes.shape(frame).iter().product();
         let suits = |sink: usize| {
-            let columns = axes.extent(sides[sinks[sink].inner]);
+            let inner = sinks[sink].inner;
+            let [rows, columns] = [1 - inner, inner].map(|side| axes.extent(sides[side]));
+            let all_rows = points / columns / rows * rows.max(target.padded_rows);
             let part = Part { sink, value: this.formula.sinks[sink], divisor: None };
-            points / columns >= columns.min(target.enough)
-                && this.fits(graph, sinks[sink].inner, [&part].into_iter(), target)
+            columns >= MIN_SIDE
+                && all_rows >= columns.min(target.enough)
+                && this.fits(graph, inner, [&part].into_iter(), target)
         };
         let weighs = sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Weighted(_)));
         (weighs && (0..sinks.len()).all(suits)).then_some(this)
@@ -183,6 +186,10 @@ impl Attention {
             Some(operands[0] == parts[0].value && *formula.leaf(operands[1])? == peak)
         };
         let mut factors = formula.factors(formula.sinks[sink]);
+        // A select can make zeros of a row of NaNs, which no rescaling or later division could.
+        if factors.iter().any(|factor| matches!(factor, Factor::Provided(_))) {
+            return None;
+        }
         let divides = |(at, factor): (usize, &Factor)| match formula.leaf(factor.value())? {
             Leaf::Reciprocal(sum) => Some((at, parts.iter().position(|part| part.sink == *sum)?)),
             _ => None,

@@ -9,7 +9,7 @@ use super::axes::{Axes, Groups, Named, Order, join, select};
 use crate::target::Attending;
 
 /// The fewest rows and columns, and the fewest of the two multiplied, that are worth a sweep.
-const MIN_SIDE: usize = 32;
+pub(super) const MIN_SIDE: usize = 32;
 const MIN_AREA: usize = 1 << 12;
 /// The most operations that a sweep repeats for each score.
 const MAX_MEMBERS: usize = 256;
@@ -106,7 +106,16 @@ impl<'a> Survey<'a> {
             dot.free(side, shape(side).len()).iter().map(|&dim| shape(side)[dim]).max().unwrap_or(1)
         });
         let length = dot.contracted[0].iter().map(|&dim| shape(0)[dim]).product();
-        m.min(n) >= MIN_SIDE && m * n >= MIN_AREA && self.can_multiply(node, dot, length)
+        let area = m.max(MIN_SIDE).saturating_mul(n.max(MIN_SIDE));
+        m.min(n) >= self.fewest_rows(node)
+            && area >= MIN_AREA
+            && self.can_multiply(node, dot, length)
+    }
+
+    /// The shortest side that the product at `node` may have.
+    fn fewest_rows(&self, node: &Node) -> usize {
+        let is_narrow = self.graph.ty(node.args[0]).dtype.is_narrow_float();
+        if is_narrow && self.target.padded_rows > 1 { 1 } else { MIN_SIDE }
     }
 
     /// Whether a sweep can do `dot`, with vectors of this length.
@@ -226,10 +235,15 @@ impl<'a> Survey<'a> {
         let groups = axes.split(order, &self.graph.ty(node.result(0)).shape)?;
         let (batch, rest) = groups.split_at(dot.batch[0].len());
         let free: [&[Order]; 2] = rest.split_at(dot.free(0, shape(0).len()).len()).into();
-        let longest = |side| join(free[side]).into_iter().max_by_key(|&axis| axes.extent(axis));
-        let sides = *sides.get_or_insert([longest(0)?, longest(1)?]);
-        let holder = |axis| free.iter().position(|&groups| join(groups).contains(&axis));
-        let holders = [holder(sides[0])?, holder(sides[1])?];
+        let free_axes = free.map(join);
+        let longest = |own: &Order| {
+            let longest = own.iter().copied().max_by_key(|&axis| axes.extent(axis));
+            longest.unwrap_or_else(|| axes.add_unit())
+        };
+        let sides = *sides.get_or_insert_with(|| free_axes.each_ref().map(longest));
+        let holds =
+            |holders: &[usize; 2]| (0..2).all(|at| axes.spans(&free_axes[holders[at]], sides[at]));
+        let holders = [[0, 1], [1, 0]].into_iter().find(holds)?;
         let lengths: Dims = dot.contracted[0].iter().map(|&dim| shape(0)[dim]).collect();
         let [along] = axes.add(&lengths)[..] else { return None };
         let contracted = axes.split(&[along], &lengths)?;
@@ -238,8 +252,8 @@ impl<'a> Survey<'a> {
             let order = operand_order(dot, side, [batch, &contracted, free[side]]);
             Operand { tensor: Named { value: node.args[side], order }, along }
         });
-        let long = sides.iter().all(|&side| axes.extent(side) >= MIN_SIDE);
-        (long && holders[0] != holders[1]).then_some(Product { node: index, operands })
+        let long = sides.iter().all(|&side| axes.extent(side) >= self.fewest_rows(node));
+        long.then_some(Product { node: index, operands })
     }
 
     fn sink(
@@ -272,7 +286,7 @@ impl<'a> Survey<'a> {
                 let lengths: Dims =
                     dot.free(other, shape.len()).iter().map(|&d| shape[d]).collect();
                 let [along] = axes.add(&lengths)[..] else { return None };
-                if !kept.contains(&sides[1 - inner])
+                if !axes.spans(&kept, sides[1 - inner])
                     || !self.can_multiply(node, dot, axes.extent(along))
                 {
                     return None;
