@@ -56,6 +56,12 @@ def test_compile_shows_each_stage(fusee, write, tmp_path):
         done = fusee("compile", path, "--emit", "plan", "--target", target, "-o", tmp_path / target)
         assert (done.returncode, done.stdout) == (0, "")
         assert "negate" in (tmp_path / target).read_text()
+        assert (
+            fusee("compile", path, "--emit", "kernels", "--target", target).stdout[:7] == "kernel0"
+        )
+    listing = fusee("compile", path, "--emit", "asm").stdout
+    assert "xor" in listing and listing.split()[-1] == "ret"
+    assert ".target sm_80" in fusee("compile", path, "--emit", "ptx", "--target", "sm_80").stdout
 
 
 def test_refused_input_gives_status_1(fusee, write, tmp_path):
@@ -67,6 +73,17 @@ def test_refused_input_gives_status_1(fusee, write, tmp_path):
     assert done.stderr.startswith("error: cannot read")
 
 
-@pytest.mark.parametrize("arguments", [[], ["check"], ["compile", "x", "--target", "tpu"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["check"],
+        ["compile", "x", "--target", "tpu"],
+        ["compile", "x", "--emit", "cubin"],
+        ["compile", "x", "--emit", "ptx", "--target", "sm_80", "--target", "sm_90"],
+        ["run", "x", "--arg", "a.npy", "--random", "1"],
+        ["bench", "x", "--calls", "0"],
+    ],
+)
 def test_wrong_usage_gives_status_2(fusee, arguments):
     assert fusee(*arguments).returncode == 2

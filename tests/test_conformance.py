@@ -71,6 +71,45 @@ def test_stablehlo(fusee, suites, capsys, monkeypatch, device, files, cases):
     assert [line for line in failures if not is_known(line, device)] == []
 
 
+# The modules that XLA parses and that are refused, by cause.
+REFUSED_HLO = {
+    "declares (f32[1,4,5])": 2,
+    "the side input f16[32] is not of the result's shape": 1,
+    "shapes that are not known in advance": 1,
+}
+
+
+# One process compiles them all, since starting Python takes longer than reading a module.
+READ_EACH = """
+import os, sys
+from fusee.__main__ import main
+for path in sys.argv[1:]:
+    os.environ.pop("FUSEE_CUDA_DIR", None)
+    sys.argv = ["fusee", "compile", path, "--emit", "graph", "-o", os.devnull]
+    main()
+"""
+
+
+def test_hlo_modules_are_read(tmp_path):
+    for name in ["models", "unit", "legacy"]:
+        with tarfile.open(Path(FOLDER, "hlo", f"{name}.tar.xz")) as archive:
+            archive.extractall(tmp_path, filter="data")
+    paths = []
+    for row in Path(FOLDER, "hlo", "index.tsv").read_text().splitlines()[1:]:
+        file, number, verdict, *_ = row.split("\t")
+        parts = re.split(r"(?m)^// -----.*\n", (tmp_path / file).read_text())
+        modules = [part for part in parts if re.search(r"(?m)^\s*[^/\s]", part)]
+        if verdict == "ok":
+            paths.append(tmp_path / f"{file}.{number}")
+            paths[-1].write_text(modules[int(number)])
+    assert len(paths) == 638
+    done = subprocess.run([sys.executable, "-c", READ_EACH, *paths], capture_output=True, text=True)
+    failures = done.stderr.splitlines()
+    assert done.returncode == 0, failures
+    found = {cause: sum(cause in line for line in failures) for cause in REFUSED_HLO}
+    assert (found, len(failures)) == (REFUSED_HLO, sum(REFUSED_HLO.values())), failures
+
+
 def test_a_sample_of_jaxs_harnesses():
     command = [sys.executable, Path(FOLDER, "harnesses.py"), "--platform", "fusee"]
     done = subprocess.run([*command, "--per-group", "1"], capture_output=True, text=True)

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod bisect;
 mod bundle;
 mod cache;
 mod call;
@@ -35,6 +36,7 @@ enum Command {
     Compile(compile::Options),
     Bench(bench::Options),
     Explain(explain::Options),
+    Bisect(bisect::Options),
     Bundle(bundle::Options),
     Cache(cache::Options),
     /// Lists the processor, GPUs, libraries and tools that were found, and what to install.
@@ -58,6 +60,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Run(options) => run::run(&options).map(|()| SUCCESS),
         Command::Bench(options) => bench::run(&options).map(|()| SUCCESS),
         Command::Explain(options) => explain::run(&options).map(|()| SUCCESS),
+        Command::Bisect(options) => bisect::run(options),
         Command::Check(options) => check::run(&options),
         Command::Compile(options) => compile::run(&options).map(|()| SUCCESS),
     };

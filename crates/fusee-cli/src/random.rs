@@ -25,7 +25,7 @@ pub fn argument(ty: &Type, mut seed: u64, position: usize) -> Result<Literal> {
     if bytes.try_reserve_exact(ty.bytes()).is_err() {
         return Err(Error::invalid(format!("there is not enough memory for an argument of {ty}")));
     }
-    let mut state = next(&mut (next(&mut seed) ^ position as u64));
+    let state = next(&mut (next(&mut seed) ^ position as u64));
     let (low, high) = match ty.shape.iter().max() {
         Some(&longest) if ty.rank() > 1 => {
             (-1.0 / (longest as f64).sqrt(), 1.0 / (longest as f64).sqrt())
@@ -44,25 +44,27 @@ pub fn argument(ty: &Type, mut seed: u64, position: usize) -> Result<Literal> {
         }
         None => Vec::new(),
     };
-    let mut draw = || {
-        let bits = next(&mut state);
-        if !palette.is_empty() {
-            // Each palette's length is a power of two.
-            return palette[bits as usize & (palette.len() - 1)].bits as u64;
-        }
-        let value = real((bits >> 11) as f64 / (1_u64 << 53) as f64);
-        match part {
-            DType::F32 => (value as f32).to_bits().into(),
-            _ => Scalar::from_f64(part, value).bits as u64,
-        }
+    bytes.resize(ty.bytes(), 0);
+    // Each palette's length is a power of two.
+    let chosen = |bits: u64| palette[bits as usize & (palette.len() - 1)].bits as u64;
+    let value = |bits: u64| real((bits >> 11) as f64 / (1_u64 << 53) as f64);
+    let element = |bits| match palette.len() {
+        0 => Scalar::from_f64(part, value(bits)).bits as u64,
+        _ => chosen(bits),
     };
-    while bytes.len() < ty.bytes() {
-        let element = draw().to_le_bytes();
-        match part.size() {
-            2 => bytes.extend_from_slice(&element[..2]),
-            4 => bytes.extend_from_slice(&element[..4]),
-            size => bytes.extend_from_slice(&element[..size]),
-        }
+    match (part, part.size()) {
+        (DType::F32, _) => fill::<4>(&mut bytes, state, |x| (value(x) as f32).to_bits().into()),
+        (_, 8) => fill::<8>(&mut bytes, state, element),
+        (_, 4) => fill::<4>(&mut bytes, state, element),
+        (_, 2) => fill::<2>(&mut bytes, state, element),
+        _ => fill::<1>(&mut bytes, state, element),
     }
     Ok(Literal::new(ty.clone(), bytes)?)
+}
+
+/// Makes each element of `SIZE` bytes from the next random bits.
+fn fill<const SIZE: usize>(bytes: &mut [u8], mut state: u64, element: impl Fn(u64) -> u64) {
+    for place in bytes.as_chunks_mut::<SIZE>().0 {
+        place.copy_from_slice(&element(next(&mut state)).to_le_bytes()[..SIZE]);
+    }
 }

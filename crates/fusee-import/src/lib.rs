@@ -18,7 +18,7 @@ mod translate;
 
 use std::borrow::Cow;
 
-use fusee_graph::{Error, Program, Result};
+use fusee_graph::{Program, Result};
 
 pub use check::Test;
 use module::Module;
@@ -40,7 +40,9 @@ pub fn read_file(file: &str, input: &[u8]) -> Result<Program> {
         return translate::program(&bytecode::parse(input)?);
     }
     let text = &decode(file, input)?;
-    translate::program(&parse(text::Source { file, first_line: 1, text })?)
+    let module = parse(text::Source { file, first_line: 1, text })?;
+    fusee_graph::ensure!(!module.operations.is_empty(), "{file} holds no program");
+    translate::program(&module)
 }
 
 /// Reads each case of a file of tests. Their constants are put behind barriers, so that running
@@ -66,9 +68,12 @@ pub fn read_tests(file: &str, input: &[u8]) -> Vec<Result<Option<Test>>> {
     cases.collect()
 }
 
+/// Heeds a byte-order mark. Only comments and names of files hold more than ASCII, so a byte that
+/// cannot be decoded is replaced.
 fn decode<'a>(file: &str, input: &'a [u8]) -> Result<Cow<'a, str>> {
-    let neither = || Error::invalid(format!("{file} is neither MLIR bytecode nor text"));
-    text::decode(input).ok_or_else(neither)
+    let (text, ..) = encoding_rs::UTF_8.decode(input);
+    fusee_graph::ensure!(!text.contains('\0'), "{file} is neither MLIR bytecode nor text");
+    Ok(text)
 }
 
 fn parse(source: text::Source<'_>) -> Result<Module<'_>> {

@@ -16,7 +16,7 @@ use crate::figures::bytes;
 
 /// The sizes at which memory is measured are the powers of two between these.
 const SIZES: [usize; 2] = [1 << 6, 1 << 28];
-/// A probe of arithmetic is made larger until it takes this many seconds.
+/// A probe of arithmetic is made larger, to an order of 1024 and on until it takes this many seconds.
 const LONG_ENOUGH: f64 = 2e-3;
 const CALLS: usize = 5;
 
@@ -122,14 +122,14 @@ impl<'d> Roofline<'d> {
             })?;
             let each = if products.is_some() { order } else { CHAINS[0] * CHAINS[1] };
             best = best.max((order * order * each) as f64 / seconds);
-            if seconds > LONG_ENOUGH {
+            if seconds > LONG_ENOUGH && order >= 1024 {
                 break;
             }
         }
         Ok(*self.rates.entry(products).or_insert(best))
     }
 
-    /// The seconds that the steps of `body` take, on an argument of type `ty`.
+    /// The least seconds that the steps of `body` take, on an argument of type `ty`.
     fn time(&self, ty: Type, body: impl FnOnce(&mut Builder, Value) -> Value) -> Result<f64> {
         let graph = Builder::region(std::slice::from_ref(&ty), |b, x| [body(b, x[0])][..].into());
         let compiled =
@@ -138,6 +138,8 @@ impl<'d> Roofline<'d> {
         let zeros = Literal::new(ty.clone(), vec![0; ty.bytes()])?;
         let mut bench = Bench::new(self.device, &executable, [Ok(zeros)].into_iter(), Vec::new())?;
         bench.call()?;
-        Ok(bench.steps(CALLS)?.total().max(1e-9))
+        // Whatever else the machine is doing can only slow a probe.
+        let times = (0..CALLS).map(|_| Ok(bench.steps(1)?.total())).collect::<Result<Vec<_>>>()?;
+        Ok(times.into_iter().fold(f64::INFINITY, f64::min).max(1e-9))
     }
 }

@@ -9,7 +9,7 @@ use fusee_plan::{Account, Base, Place, Plan};
 
 use super::pictures;
 use super::timeline::{Event, Timeline, Work};
-use crate::figures::{bytes, counted, summary};
+use crate::figures::{bytes, summary};
 
 /// How much of a line of source is shown.
 const LINE_LENGTH: usize = 160;
@@ -64,11 +64,11 @@ pub fn render<'p>(subject: &'p Subject<'p>) -> std::result::Result<String, fmt::
     page.head(&timeline)?;
     page.pictures(&timeline, &anchors)?;
     page.copies(&timeline)?;
-    page.calls(&timeline)?;
     writeln!(page.out, "<h2>Kernels</h2>")?;
     for (graph, runs) in &kernels {
         page.kernel(graph, &timeline.events[runs[0]], &anchors[runs[0]], runs)?;
     }
+    page.calls(&timeline)?;
     writeln!(page.out, "</body></html>")?;
     Ok(page.out)
 }
@@ -202,11 +202,11 @@ value to its readers.</p><p class="note">"#
         let steps: Vec<_> = runs.iter().map(usize::to_string).collect();
         writeln!(
             self.out,
-            r#"<section id="{anchor}"><h3>{}: {}</h3><p class="note">Moves {}, at {}: {}</p>"#,
+            r#"<section id="{anchor}"><h3>{}: {}</h3><p class="note">Moves {}, at {} {}</p>"#,
             Escaped(&event.name),
             summary(graph),
             bytes(event.traffic as f64),
-            counted(runs.len(), "step"),
+            if runs.len() == 1 { "step" } else { "steps" },
             steps.join(", "),
         )?;
         let account = (self.subject.account)(graph);
@@ -227,7 +227,13 @@ value to its readers.</p><p class="note">"#
         writeln!(self.out, "<h4>Why fusion stopped here</h4><ul>")?;
         let stops = account.map_or(&[][..], |known| &known.stops);
         if stops.is_empty() {
-            writeln!(self.out, "<li>It fills a buffer that a later step or the caller needs.")?;
+            let reason = match event.work {
+                Work::Kernel(fused) if fused.sweep().is_some() => {
+                    "It holds products and the reductions between them, and so runs alone."
+                }
+                _ => "It writes a buffer that a later step or the caller needs.",
+            };
+            writeln!(self.out, "<li>{reason}")?;
         }
         for stop in stops {
             let ((operation, ty), reason) = (&stop.value, Escaped(&stop.reason));

@@ -285,10 +285,10 @@ impl<'a> Parser<'a> {
                 return self.refused(draft);
             }
             // Older text has all the starts in one vector.
-            "dynamic_slice" | "dynamic_update_slice" => {
-                if arguments.last().is_some_and(|&x| self.extents(self.module[x]).len() == 1) {
-                    name = hlo(name.base);
-                }
+            "dynamic_slice" | "dynamic_update_slice"
+                if arguments.last().is_some_and(|&x| self.extents(self.module[x]).len() == 1) =>
+            {
+                name = hlo(name.base);
             }
             "scan" => {
                 let carries = self.integer(&draft, "num_carries").unwrap_or(0);

@@ -17,10 +17,6 @@ impl Parser<'_> {
         tensors: &mut Vec<Option<AttributeId>>,
     ) -> Result<()> {
         let Some(parts) = &shape.parts else {
-            // Older text repeats the shape.
-            if !self.input.at("(") && self.at_shape() {
-                self.shape()?;
-            }
             tensors.push(self.tensor(shape.arrays[0].ty)?);
             return Ok(());
         };

@@ -100,7 +100,7 @@ impl Parser<'_> {
         Ok(Shape::array(array))
     }
 
-    /// `{1,0}` or `{1,0:T(8,128)S(1)}`, if that is next, and not a body or a literal.
+    /// `{1,0}` or `{1,0:T(8,128)S(1)}`, if that is next, and not a body.
     fn layout(&mut self, array: &mut Array, rank: usize) -> Result<()> {
         let (start, mut ahead) = (self.input, self.input);
         if !ahead.eat("{") || !matches!(ahead.peek(), Some(b'0'..=b'9' | b':' | b'}')) {
@@ -137,9 +137,9 @@ impl Parser<'_> {
         if depth > MAX_NESTING {
             return Err(self.input.error(format_args!("tuples nest over {MAX_NESTING} deep")));
         }
+        self.spend(shapes.iter().map(|shape| shape.arrays.len()).sum())?;
         let (mut arrays, mut parts) = (SmallVec::new(), Vec::new());
         for shape in shapes {
-            self.spend(shape.arrays.len())?;
             let first = arrays.len();
             arrays.extend_from_slice(&shape.arrays);
             parts.push((first, shape));

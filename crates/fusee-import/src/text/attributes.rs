@@ -3,7 +3,7 @@
 use fusee_graph::Result;
 
 use super::{Draft, Fields, Parser};
-use crate::module::{Attribute, AttributeId, element_named};
+use crate::module::{Attribute, AttributeId, Place, element_named};
 
 /// Attributes whose fields VHLO stores as attributes of the operation itself.
 const FLATTENED: [&str; 5] = [
@@ -37,6 +37,10 @@ impl<'a> Parser<'a> {
         self.input.expect("=")?;
         let value = self.attribute(true)?;
         self.aliases.insert(name, value);
+        if let Attribute::Place(place) = self.module[value] {
+            let awaited = self.place_named(name);
+            self.module.attributes[awaited.0 as usize] = Attribute::Place(place);
+        }
         Ok(())
     }
 
@@ -102,10 +106,9 @@ impl<'a> Parser<'a> {
                 "dense" => return Ok(self.dense()?.1),
                 "array" => return self.dense_array(),
                 "true" | "false" | "unit" => Attribute::Bool(self.input.word()? != "false"),
-                "loc" => {
-                    self.skip_location()?;
-                    Attribute::Opaque
-                }
+                "loc" => self
+                    .location()?
+                    .map_or(Attribute::Opaque, |inner| Attribute::Place(Place::Within(inner))),
                 word if matches!(word, "tensor" | "tf32") || element_named(word).is_some() => {
                     Attribute::Type(self.ty()?)
                 }

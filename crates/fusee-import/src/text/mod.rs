@@ -2,7 +2,7 @@
 
 mod attributes;
 mod dense;
-mod encoding;
+mod location;
 mod pretty;
 mod scanner;
 mod shardy;
@@ -18,7 +18,6 @@ use crate::module::{
     ValueId,
 };
 pub(crate) use attributes::CONVOLUTION_AXES;
-pub(crate) use encoding::decode;
 pub(crate) use scanner::{Scanner, Source};
 
 /// Parses a whole text.
@@ -70,6 +69,8 @@ struct Parser<'a> {
     /// Types by their spelling, and by their aliases.
     type_ids: FxHashMap<&'a str, TypeId>,
     aliases: FxHashMap<&'a str, AttributeId>,
+    /// The aliases that locations use or define.
+    places: FxHashMap<&'a str, AttributeId>,
     depth: usize,
 }
 
@@ -96,6 +97,7 @@ impl<'a> Parser<'a> {
             shadowed: Vec::new(),
             type_ids: FxHashMap::default(),
             aliases: FxHashMap::default(),
+            places: FxHashMap::default(),
             depth: 0,
         }
     }
@@ -156,10 +158,6 @@ impl<'a> Parser<'a> {
         self.add(Attribute::Place(Place::Line { file: FILE, line }))
     }
 
-    fn skip_location(&mut self) -> Result<()> {
-        if self.input.eat_word("loc") { self.input.skip_brackets() } else { Ok(()) }
-    }
-
     fn define(&mut self, name: &'a str, values: Span) {
         self.shadowed.push((name, self.values.insert(name, values)));
     }
@@ -194,7 +192,10 @@ impl<'a> Parser<'a> {
         } else {
             self.pretty_form(&mut draft)?;
         }
-        self.skip_location()?;
+        // The line of the text serves if the location names none.
+        if let Some(callee) = self.location()? {
+            draft.location = self.add(Attribute::Place(Place::Call { callee, caller: location }));
+        }
 
         if !names.is_empty() && named_results != draft.results.len() {
             let actual = draft.results.len();
@@ -269,7 +270,7 @@ impl<'a> Parser<'a> {
         let name = self.input.identifier("%")?;
         self.input.expect(":")?;
         let ty = self.ty()?;
-        self.skip_location()?;
+        self.location()?;
         Ok((name, ty))
     }
 

@@ -211,7 +211,7 @@ impl<'a> Parser<'a> {
             let argument =
                 if parser.input.at("%") { parser.argument()? } else { ("", parser.ty()?) };
             let attributes = parser.port_attributes()?;
-            parser.skip_location()?;
+            parser.location()?;
             Ok((argument, attributes))
         })?;
         let (arguments, argument_attributes): (Arguments, Vec<_>) = arguments.into_iter().unzip();

@@ -56,7 +56,7 @@ impl<'a> Scanner<'a> {
         rest = rest.trim_ascii_start();
         loop {
             rest = match rest.as_bytes() {
-                [b'/', b'/', ..] => rest.split_once('\n').map_or("", |(_, after)| after),
+                [b'/', b'/', ..] => rest.split_once(['\n', '\r']).map_or("", |(_, after)| after),
                 [b'/', b'*', ..] => rest[2..].split_once("*/").map_or("", |(_, after)| after),
                 _ => break,
             }

@@ -67,7 +67,7 @@ fn reinterpret(b: &mut Builder, step: &Step) -> Result<Value> {
 }
 
 /// What XLA makes of a constant whose elements a dump leaves out: storage that holds consecutive
-/// 32-bit numbers.
+/// 32-bit numbers. As floats most are subnormal, and XLA computes with those as zeros.
 fn elided_constant(b: &mut Builder, step: &Step) -> Result<Value> {
     let ty = step.result()?;
     ensure!(ty.dtype != DType::Token, "a token cannot be a constant");
@@ -80,6 +80,10 @@ fn elided_constant(b: &mut Builder, step: &Step) -> Result<Value> {
     if unit != ty.dtype {
         let low = b.binary_int(Binary::And, elements, (1 << ty.dtype.bits()) - 1);
         elements = b.convert(low, ty.dtype);
+    }
+    if let Some(format) = ty.dtype.float_format().filter(|_| ty.dtype.bits() >= 32) {
+        let least = 2_f64.powi(1 - format.bias);
+        elements = formula(b, [elements], |[x]| x.unless(x.abs().lt(least), 0.0).value);
     }
     let stored = b.reshape(elements, &ty.shape);
     Ok(b.load_in_order(stored, &order(step, "result_layouts", &ty)?))

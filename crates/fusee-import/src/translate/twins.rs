@@ -7,7 +7,7 @@ use std::process::Command;
 use fusee_graph::Region;
 
 use super::entry;
-use crate::parse;
+use crate::{bytecode, text};
 
 fn tar(flags: &str, archive: &Path, member: Option<&str>) -> Vec<u8> {
     let output = Command::new("tar").arg(flags).arg(archive).args(member).output().unwrap();
@@ -17,7 +17,13 @@ fn tar(flags: &str, archive: &Path, member: Option<&str>) -> Vec<u8> {
 
 /// Each function's graph, or why it is refused. Many are not meant to be run.
 fn functions(file: &str, input: &[u8]) -> BTreeMap<String, Result<Region, String>> {
-    let module = parse(file, input).unwrap();
+    let module = match input.starts_with(bytecode::MAGIC) {
+        true => bytecode::parse(input),
+        false => {
+            text::parse(text::Source { file, first_line: 1, text: str::from_utf8(input).unwrap() })
+        }
+    };
+    let module = module.unwrap();
     let translator = || entry::open(&module).unwrap().0;
     let translate = |name| translator().function(name).map_err(|error| error.message);
     translator().functions.keys().map(|&name| (name.to_owned(), translate(name))).collect()

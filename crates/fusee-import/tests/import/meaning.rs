@@ -93,3 +93,19 @@ fn a_foreign_call_keeps_its_attributes_and_gets_its_layouts() {
     let size = ("size".to_owned(), Attribute::Scalar(Scalar::from_int(DType::U8, 3)));
     assert_eq!((&call.attributes[..], &call.aliases[..]), (&[name, size][..], &[(0, 0)][..]));
 }
+
+#[test]
+fn locations_in_text_give_the_innermost_line() {
+    let text = r#"
+        func.func @main(%x: tensor<f32> loc("x")) -> tensor<f32> {
+          %a = stablehlo.sine %x : tensor<f32> loc(#later)
+          %b = stablehlo.cosine %a : tensor<f32> loc(fused<"why">["b.py":7:1 to 8:2, unknown])
+          %c = stablehlo.tanh %b : tensor<f32> loc("only a name")
+          return %c : tensor<f32>
+        } loc(unknown)
+        #inner = loc("f"("a.py":12:3 to :9))
+        #later = loc("jit(f)/sin"(callsite(#inner at "main.py":1:1)))"#;
+    let graph = read(text.as_bytes()).unwrap().graph;
+    let lines: Vec<_> = graph.nodes()[1..].iter().filter_map(|n| n.location.as_str()).collect();
+    assert_eq!(lines, ["a.py:12", "b.py:7", "<program>:5"]);
+}

@@ -37,8 +37,8 @@ fn each_refusal_names_its_cause_and_its_line() {
             "stablehlo.abs: it gives (f32[2]), but declares (f32[3]) (at p.mlir:2)",
         ),
         (
-            r#""stablehlo.send"(%x) : (tensor<2xf32>) -> ()"#,
-            "Fusee does not support the operation stablehlo.send (at p.mlir:2)",
+            r#""stablehlo.send"(%x) {is_host_transfer = true} : (tensor<2xf32>) -> ()"#,
+            "Fusee does not support stablehlo.send with the host (at p.mlir:2)",
         ),
         ("%y = stablehlo.convert %x : tensor<?xf32>", "shapes that are not known in advance"),
         ("%y = stablehlo.iota dim = 0 : tensor<99999999999x99999999999xf32>", "is too large"),

@@ -37,9 +37,11 @@ pub struct Stop {
 /// An account of each fused group in the plan of `graph`, by the group's own graph.
 pub fn accounts(graph: &Region, target: &Target) -> Result<FxHashMap<Region, Account>> {
     let mut accounts = FxHashMap::<Region, Account>::default();
-    let mut pending = vec![(crate::optimise(graph, target)?, false, "a result of the program")];
-    let mut seen = FxHashSet::default();
-    while let Some((graph, in_loop, results_are)) = pending.pop() {
+    let optimised = crate::optimise(graph, target)?;
+    let mut pending = vec![(optimised, [false; 2], "a result of the program")];
+    let (mut seen, within_task) = (FxHashSet::default(), target.within_task());
+    while let Some((graph, [in_loop, in_task], results_are)) = pending.pop() {
+        let target = if in_task { &within_task } else { target };
         let grouping = Grouping::of(&graph, target, in_loop);
         for task in fuse(&graph, &[], in_loop, target) {
             let Task::Fused(group) = task else { continue };
@@ -52,13 +54,14 @@ pub fn accounts(graph: &Region, target: &Target) -> Result<FxHashMap<Region, Acc
         }
         for node in graph.nodes() {
             let inner = node.op.regions().iter().enumerate().filter_map(|(position, region)| {
-                let (in_loop, results_are) = match (&node.op, position) {
-                    (Op::While(_), 0) => (true, "the condition of a loop"),
-                    (Op::While(_), _) => (true, "carried to the next trip of a loop"),
-                    (Op::Case(_), _) => (in_loop, "a result of a branch"),
+                let (setting, results_are) = match (&node.op, position) {
+                    (Op::While(_), 0) => ([true, in_task], "the condition of a loop"),
+                    (Op::While(_), _) => ([true, in_task], "carried to the next trip of a loop"),
+                    (Op::Case(_), _) => ([in_loop, in_task], "a result of a branch"),
+                    (Op::Spread(_), _) => ([false, true], "a result of a batched loop"),
                     _ => return None,
                 };
-                Some((region.clone(), in_loop, results_are))
+                Some((region.clone(), setting, results_are))
             });
             pending.extend(inner.filter(|entry| seen.insert(entry.clone())));
         }
@@ -133,7 +136,7 @@ impl<'g> Grouping<'g> {
         let mut reads = self.units[reader].reads.iter().filter(|read| read.value == value);
         match &read_by.op {
             Op::Routine(_) => format!("is an operand of {name}, which a library does"),
-            Op::While(_) => "goes into a loop".into(),
+            Op::While(_) | Op::Spread(_) => "goes into a loop".into(),
             Op::Case(_) => "goes into a branch".into(),
             Op::Barrier => "meets an optimization barrier".into(),
             Op::CustomCall(call) => format!("is an operand of the call {}", call.target),
@@ -160,7 +163,7 @@ impl<'g> Grouping<'g> {
                     "is read for {name}, which also waits for other work that needs this kernel"
                 )
             }
-            _ => format!("is read for {name}, and the two kernels together would be too large"),
+            _ => format!("is read for {name}, and joining the two would pass a limit on size"),
         }
     }
 
