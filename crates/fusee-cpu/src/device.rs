@@ -39,6 +39,11 @@ impl Cpu {
         Ok(Self { info, memory: Pool::new(HostMemory), pages: Arc::default(), processor })
     }
 
+    /// The same device, with its buffers in `memory`.
+    pub fn with_memory(self, memory: Pool) -> Self {
+        Self { memory, ..self }
+    }
+
     /// The device numbered `ordinal`, with memory of its own and the same threads.
     pub fn sibling(&self, ordinal: usize) -> Self {
         Self {

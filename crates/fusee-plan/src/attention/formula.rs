@@ -214,7 +214,10 @@ impl Tracer<'_> {
     fn reciprocal(&mut self, x: Value) -> Option<Value> {
         let formula = &mut self.formula;
         if let Some(&Leaf::Total(sink)) = formula.leaf(x) {
-            let sums = matches!(self.scores.sinks[sink].kind, SinkKind::Sum);
+            // Unless a maximum is taken off first, a sum of exponentials can be subnormal.
+            let sinks = &self.scores.sinks;
+            let sums = matches!(sinks[sink].kind, SinkKind::Sum)
+                && sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Max));
             return sums.then(|| formula.parameter(Leaf::Reciprocal(sink), formula.working));
         }
         let (dtype, value) = (formula.b.dtype(x), formula.b.splat(x)?.to_f64()?);

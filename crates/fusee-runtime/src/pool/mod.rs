@@ -28,6 +28,11 @@ pub trait MemorySource: Send + Sync + 'static {
     /// The segment sizes that waste nothing are the multiples of this.
     fn granularity(&self) -> usize;
 
+    /// Whether a segment may hold several blocks, or one after another.
+    fn may_be_shared(&self) -> bool {
+        true
+    }
+
     /// Takes `bytes` from the system. `None` means that it has too little left.
     fn acquire(&self, bytes: usize) -> Result<Option<Address>>;
 
@@ -79,9 +84,16 @@ struct State {
 /// A block lent by a [`Pool`], which gets it back on drop. Its contents start undefined.
 pub struct Allocation {
     pool: Pool,
-    /// `None` for a block of no bytes.
-    block: Option<blocks::BlockId>,
+    extent: Extent,
     address: Address,
+}
+
+#[derive(Clone, Copy)]
+enum Extent {
+    Empty,
+    Block(blocks::BlockId),
+    /// A whole segment of this many bytes, which the pool keeps no record of.
+    Segment(usize),
 }
 
 impl Allocation {
@@ -93,7 +105,12 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Some(block) = self.block else { return };
+        let block = match self.extent {
+            Extent::Empty => return,
+            Extent::Block(block) => block,
+            // SAFETY: the segment came from `acquire`, and its only user is being dropped.
+            Extent::Segment(bytes) => return unsafe { self.pool.0.source.release(self.address, bytes) },
+        };
         self.pool.0.state.with(|state| {
             state.stats.in_use -= state.blocks.give_back(block);
             let process = Some(Process::current());
@@ -135,10 +152,14 @@ impl Pool {
     /// Borrows `bytes`, or fails with [`ErrorKind::OutOfMemory`].
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
         if bytes == 0 {
-            return Ok(Allocation { pool: self.clone(), block: None, address: self.0.alignment });
+            return Ok(Allocation { pool: self.clone(), extent: Extent::Empty, address: self.0.alignment });
+        }
+        if !self.0.source.may_be_shared() {
+            let address = self.0.source.acquire(bytes)?.ok_or_else(|| out_of_host_memory(bytes))?;
+            return Ok(Allocation { pool: self.clone(), extent: Extent::Segment(bytes), address });
         }
         let (block, address) = self.0.state.with(|state| self.0.lend(state, bytes))?;
-        Ok(Allocation { pool: self.clone(), block: Some(block), address })
+        Ok(Allocation { pool: self.clone(), extent: Extent::Block(block), address })
     }
 }
 

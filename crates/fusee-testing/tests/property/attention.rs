@@ -6,11 +6,12 @@ use fusee_graph::{
     Value,
 };
 use fusee_plan::{Kernel, Target};
-use fusee_runtime::Queue;
+use fusee_runtime::{Pool, Queue};
 use fusee_sim_device::{Arch, BUSY, SimulatedGpu};
 use fusee_testing::Case;
 
 use crate::device;
+use crate::guarded::Guarded;
 
 /// Neither is a whole number of tiles.
 const QUERIES: usize = 70;
@@ -80,7 +81,12 @@ fn check(dtype: DType, width: usize, reach: i128, tolerance: f64) {
     let case = case(dtype, width, reach);
     let expected = fusee_reference::run(&case.program.graph, &case.args).unwrap();
     let card = |arch| (Target::GPU, Queue::new(SimulatedGpu::new(BUSY).with_arch(arch)));
-    let cpu = |isa| Some((Target::CPU, Queue::new(Cpu::new(Some(2), Some(isa)).ok()?)));
+    let cpu = |isa| {
+        Some((
+            Target::CPU,
+            Queue::new(Cpu::new(Some(2), Some(isa)).ok()?.with_memory(Pool::new(Guarded::End))),
+        ))
+    };
     let cpus = ["avx2", "avx512"].into_iter().filter_map(cpu);
     for (mut target, queue) in cpus.chain([Arch::SM_80, Arch::SM_90].map(card)) {
         target.attention.enough = 1;

@@ -6,6 +6,7 @@
 
 mod attention;
 mod device;
+mod guarded;
 mod loops;
 mod products;
 mod regressions;
@@ -17,9 +18,11 @@ use std::sync::OnceLock;
 use fusee_cpu::Cpu;
 use fusee_plan::switches::{Optional, without};
 use fusee_plan::{Splitting, Tallying, Target};
-use fusee_runtime::Queue;
+use fusee_runtime::{Pool, Queue};
 use fusee_sim_device::{BUSY, SimulatedGpu};
 use fusee_testing::{Bounded, Case, Scale};
+
+use crate::guarded::Guarded;
 
 /// The seeds that run by default.
 const SEEDS: Range<u64> = 0..100;
@@ -123,7 +126,12 @@ fn lanes_of_every_width() {
 
 #[test]
 fn machine_code_gives_the_same_bits_on_any_number_of_threads() {
-    let on = |isa| [1, 3].map(|threads| Cpu::new(Some(threads), Some(isa)).ok().map(Queue::new));
+    let on = |isa| {
+        [(1, Guarded::End), (3, Guarded::Start)].map(|(threads, memory)| {
+            let cpu = Cpu::new(Some(threads), Some(isa)).ok()?;
+            Some(Queue::new(cpu.with_memory(Pool::new(memory))))
+        })
+    };
     let present: Vec<_> =
         ["avx2", "avx512"].map(on).into_iter().filter_map(|[a, b]| a.zip(b)).collect();
     assert!(!present.is_empty(), "this processor has no supported instruction set");
