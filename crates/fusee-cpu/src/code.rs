@@ -1,9 +1,11 @@
 //! A plan's kernels and routines, compiled, loaded and ready to call.
 
+use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
 
 use fusee_native::{Entry, Host, Isa};
-use fusee_plan::Plan;
+use fusee_plan::{POLL, Plan};
 use fusee_runtime::{Address, Code, Dump, Error, Result};
 
 use crate::float_mode::StandardFloatMode;
@@ -71,7 +73,7 @@ fn compile(plan: &Plan, index: usize, isa: Isa, dump: Option<Dump>) -> (Vec<u8>,
     (fusee_native::assemble(&function, isa), function.tasks)
 }
 
-/// What a kernel of one task reaches when it calls the host.
+/// What a task reaches when it calls the host.
 #[repr(C)]
 struct Caller<'a> {
     host: Host,
@@ -84,6 +86,32 @@ unsafe extern "sysv64" fn serve_call(host: *const Host, number: u32) -> u32 {
     let caller = unsafe { &mut *host.cast::<Caller<'_>>().cast_mut() };
     caller.error = (caller.serve)(number).err();
     u32::from(caller.error.is_some())
+}
+
+/// What the tasks of a spread loop reach when they ask whether to stop, which is all that they ask.
+/// Only the thread that issued the kernel may ask the executor; the others learn from it.
+struct SharedHost<'a> {
+    issuer: ThreadId,
+    host: RefCell<&'a mut dyn FnMut(u32) -> Result<()>>,
+    stopped: OnceLock<Error>,
+}
+
+// SAFETY: only the issuer's thread touches `host`.
+unsafe impl Sync for SharedHost<'_> {}
+
+impl<'a> SharedHost<'a> {
+    fn new(host: &'a mut dyn FnMut(u32) -> Result<()>) -> Self {
+        Self { issuer: thread::current().id(), host: host.into(), stopped: OnceLock::new() }
+    }
+
+    fn poll(&self) -> Result<()> {
+        if thread::current().id() == self.issuer
+            && let Err(error) = self.host.borrow_mut()(POLL)
+        {
+            self.stopped.get_or_init(|| error);
+        }
+        self.stopped.get().cloned().map_or(Ok(()), Err)
+    }
 }
 
 impl Code for CpuCode {
@@ -106,15 +134,20 @@ impl Code for CpuCode {
             unsafe { entry(args.as_ptr().cast(), 0, (&raw mut caller).cast()) };
             return caller.error.map_or(Ok(()), Err);
         }
-        let pool = &self.processor.pool;
+        let (pool, host) = (&self.processor.pool, SharedHost::new(host));
         let runs = tasks.min(RUNS_PER_THREAD * pool.threads() as u64);
-        pool.run(runs as usize, &|run| {
+        let run = |run: usize| {
+            let serve = &mut |_| host.poll();
+            let mut caller = Caller { host: Host { call: serve_call }, serve, error: None };
             for task in tasks * run as u64 / runs..tasks * (run as u64 + 1) / runs {
-                // SAFETY: as above. Only resident kernels call the host, and they have one task.
-                unsafe { entry(args.as_ptr().cast(), task, std::ptr::null()) };
+                if caller.error.is_none() {
+                    // SAFETY: as above.
+                    unsafe { entry(args.as_ptr().cast(), task, (&raw mut caller).cast()) };
+                }
             }
-        });
-        Ok(())
+        };
+        pool.run_watching(runs as usize, &run, &|| drop(host.poll()));
+        host.stopped.into_inner().map_or(Ok(()), Err)
     }
 
     unsafe fn routine(

@@ -30,6 +30,11 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    /// Whether a routine is a single launch of one of our own kernels.
+    pub(crate) fn is_one_kernel(&self, routine: usize) -> bool {
+        matches!(&self.routines[routine], Served::Kernels(sequence) if sequence.launches.len() == 1)
+    }
+
     pub(crate) fn load(
         gpu: &Arc<Gpu>,
         libraries: &Arc<Libraries>,

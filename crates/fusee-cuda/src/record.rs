@@ -6,6 +6,7 @@ use fusee_ptx::COPY_THREADS;
 use fusee_runtime::{Address, Allocation, Code, Move, Node, Recording, Result, Work};
 
 use crate::driver::{Control, Draft, End, Function, Gpu, Graph};
+use crate::program::Program;
 
 /// A block of the copying kernel moves about this many bytes...
 const COPY_BLOCK_BYTES: usize = 8 << 10;
@@ -63,7 +64,7 @@ impl Recording for Recorded {
 /// As for [`fusee_runtime::Recorder::record`].
 pub(crate) unsafe fn record(
     gpu: &Arc<Gpu>,
-    code: &dyn Code,
+    code: &Program,
     nodes: &[Node],
     stop: Address,
 ) -> Result<Box<dyn Recording>> {
@@ -75,7 +76,7 @@ pub(crate) unsafe fn record(
 /// Only [`record`] makes one, so the nodes that it is given have the promise made there.
 struct Recorder<'a> {
     gpu: &'a Gpu,
-    code: &'a dyn Code,
+    code: &'a Program,
     stop: Address,
     counters: Vec<Allocation>,
 }
@@ -104,7 +105,11 @@ impl Recorder<'_> {
             }
             Work::Routine { routine, operands, results } => {
                 // SAFETY: see `Recorder`.
-                draft.add(after, || unsafe { code.routine(*routine, operands, results) })
+                let queue = || unsafe { code.routine(*routine, operands, results) };
+                match code.is_one_kernel(*routine) {
+                    true => draft.add_kernel(after, queue),
+                    false => draft.add(after, queue),
+                }
             }
             Work::Copies(copies) => {
                 let longest = copies.iter().map(|copy| copy.bytes).max().unwrap_or(0);

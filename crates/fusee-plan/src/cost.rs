@@ -2,7 +2,7 @@
 
 use fusee_graph::{Binary, Elementwise, Graph, Node, Op, Routine, Unary, pick};
 
-use crate::{Kernel, LibraryCall, Plan, Step};
+use crate::{Inline, Kernel, LibraryCall, Plan, Step};
 
 /// The work of one element of an elementwise operation.
 pub fn element_work(op: Elementwise, complex: bool) -> u32 {
@@ -63,12 +63,28 @@ pub fn work(graph: &Graph) -> u64 {
     graph.nodes().iter().map(|node| work_of(graph, node)).chain(stores).fold(0, u64::saturating_add)
 }
 
-/// The work of one call of a plan that has no resident kernel yet; `None` if that is not known.
+/// The work of one call of a plan whose loops are not yet resident; `None` if that is not known.
 pub(crate) fn plan_work(plan: &Plan) -> Option<u64> {
-    let of_kernel = |kernel: &Kernel| {
-        if let Kernel::Fused(fused) = kernel { Some(work(&fused.graph)) } else { None }
+    let of_kernel = |kernel: &Kernel| match kernel {
+        Kernel::Fused(fused) => Some(work(&fused.graph)),
+        Kernel::Resident(spread) => {
+            Some(inline_work(&spread.body)?.saturating_mul(spread.tasks as u64))
+        }
     };
     steps_work(plan, &plan.kernels.iter().map(of_kernel).collect::<Option<Vec<_>>>()?, &plan.steps)
+}
+
+fn inline_work(steps: &[Inline]) -> Option<u64> {
+    steps.iter().try_fold(0, |sum: u64, step| {
+        Some(sum.saturating_add(match step {
+            Inline::Fused(fused, _) => work(&fused.graph),
+            Inline::Repeat(trips, body) => trips.saturating_mul(inline_work(body)?),
+            Inline::Case(_, branches) => {
+                branches.iter().try_fold(0, |most, branch| Some(inline_work(branch)?.max(most)))?
+            }
+            Inline::While(..) | Inline::Call(_) => return None,
+        }))
+    })
 }
 
 fn steps_work(plan: &Plan, kernels: &[u64], steps: &[Step]) -> Option<u64> {

@@ -75,7 +75,8 @@ struct Sorter {
 pub struct SimulatedCode {
     /// Each kernel, with the bytes that it may touch at each of its arguments.
     kernels: Vec<(Grid, Vec<usize>)>,
-    routines: Vec<(LibraryCall, Option<Sorter>)>,
+    /// Each routine, with its own kernels if it is a sort or a thin product.
+    routines: Vec<(LibraryCall, Option<Sorter>, Option<Grid>)>,
     size: usize,
 }
 
@@ -105,7 +106,10 @@ impl SimulatedCode {
                 let grids = sort.kernels.iter().enumerate().map(load).collect::<Result<_>>()?;
                 sorter = Some(Sorter { scratch: sort.scratch, grids, launches: sort.launches });
             }
-            routines.push((call.clone(), sorter));
+            let thin = fusee_ptx::thin_product(call, arch);
+            let thin =
+                thin.map(|thin| loader.load(&thin, &format!("product{index}"))).transpose()?;
+            routines.push((call.clone(), sorter, thin));
         }
         if let Some(assembler) = assembler {
             assembler.check(&loader.module, &arch.to_string()).map_err(internal)?;
@@ -156,7 +160,14 @@ impl Code for SimulatedCode {
         operands: &[Address],
         results: &[Address],
     ) -> Result<()> {
-        let (call, sorter) = &self.routines[routine];
+        let (call, sorter, thin) = &self.routines[routine];
+        if let Some(grid) = thin {
+            let places =
+                operands.iter().chain(results).zip(call.operands.iter().chain(&call.results));
+            let buffers: Vec<_> = places.map(|(&at, ty)| at..at + ty.bytes()).collect();
+            // SAFETY: these are the caller's places.
+            return unsafe { grid.launch(&buffers, None) };
+        }
         if let Some(sorter) = sorter {
             let mut scratch = vec![u64::MAX; sorter.scratch.div_ceil(size_of::<u64>())];
             let buffers = [

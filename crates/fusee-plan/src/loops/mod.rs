@@ -22,6 +22,8 @@ struct Site<'a> {
     node: &'a Node,
     /// How often each value of that graph is used.
     uses: &'a [u32],
+    /// Whether it is within another loop.
+    in_loop: bool,
 }
 
 impl Site<'_> {
@@ -33,11 +35,15 @@ impl Site<'_> {
 
 /// `graph` with its loops restructured, outermost first; `None` if nothing changed.
 pub(crate) fn restructure(graph: &Graph, target: &Target) -> Option<Region> {
+    restructure_within(graph, false, target)
+}
+
+fn restructure_within(graph: &Graph, in_loop: bool, target: &Target) -> Option<Region> {
     graph.nodes().iter().find(|node| is_control_flow(&node.op))?;
     let (uses, mut b, mut changed) = (graph.use_counts(), Builder::new(), false);
     let parameters = b.parameters_like(graph, graph.parameters());
     let results = b.replay(graph, &parameters, |b, node, args| {
-        let (site, mut op) = (Site { node, uses: &uses }, node.op.clone());
+        let (site, mut op) = (Site { node, uses: &uses, in_loop }, node.op.clone());
         if let Op::While(_) = op
             && let Some(results) = spread::spread(b, &site, args, target)
                 .or_else(|| stencil::tile_in_time(b, &site, args, target))
@@ -47,8 +53,9 @@ pub(crate) fn restructure(graph: &Graph, target: &Target) -> Option<Region> {
             changed = true;
             return Ok(results);
         }
+        let in_loop = in_loop || matches!(op, Op::While(_));
         for region in op.regions_mut().iter_mut().filter(|_| is_control_flow(&node.op)) {
-            if let Some(restructured) = restructure(region, target) {
+            if let Some(restructured) = restructure_within(region, in_loop, target) {
                 (*region, changed) = (restructured, true);
             }
         }

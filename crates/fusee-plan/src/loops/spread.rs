@@ -18,8 +18,8 @@ const TASK_POINTS: usize = 1024;
 /// ...or only this many if that would leave processors idle, or make members wait for others.
 const LEAST_POINTS: usize = 32;
 
-/// Costs, as the work that one processor does meanwhile. A launch serves about 16 operations.
-const LAUNCHED_OPERATION: u64 = 8_000;
+/// A kernel holds about this many operations.
+const KERNEL_SIZE: u64 = 16;
 /// A product's launch counts as this many operations more.
 const LAUNCHED_PRODUCT: u64 = 32;
 /// A task's products read both operands for each multiplication; the library's share them.
@@ -56,9 +56,14 @@ pub(super) fn spread(
     let part = batch.shrink(&whole, &scope, false);
 
     let ([size, work, products], [_, task_work, task_products]) = (totals(&whole), totals(&part));
+    // A small loop within a native function has no launches to save, and would gain one.
+    let is_in_line = site.in_loop
+        && target.resident_calls
+        && work <= size * target.launch_work / KERNEL_SIZE * target.processors as u64;
+    (!is_in_line).then_some(())?;
     let processors = target.processors as u64;
-    let launched =
-        size * LAUNCHED_OPERATION + (work + products / PRODUCTS_PER_LIBRARY_OPERATION) / processors;
+    let launched = size * target.launch_work / KERNEL_SIZE
+        + (work + products / PRODUCTS_PER_LIBRARY_OPERATION) / processors;
     let resident = (task_work + task_products * PRODUCT_IN_TASK)
         .saturating_mul((count as u64).div_ceil(processors));
     (resident <= launched * if axes.is_ragged(axis) { RAGGEDNESS } else { 1 }).then_some(())?;

@@ -32,7 +32,7 @@ pub(super) fn tile_in_time(
     target: &Target,
 ) -> Option<Values> {
     let Op::While([condition, body]) = &site.node.op else { return None };
-    (target.processors > 0 && nodes_within(&site.node.op, MAX_SIZE)).then_some(())?;
+    (target.tiles_stencils && nodes_within(&site.node.op, MAX_SIZE)).then_some(())?;
     let trips = usize::try_from(Counter::of(b, condition, body, args)?.trips).ok()?;
     let carried = body.results().len();
     let (fields, scalars): (Vec<usize>, Vec<usize>) =

@@ -42,7 +42,7 @@ pub(super) struct Stops {
 impl Stops {
     pub fn new(plan: &Plan, device: &dyn Device) -> Self {
         let trips = if device.info().is_host { 0 } else { most_trips(plan, &plan.steps) };
-        let is_heavy = plan.work.is_some_and(|work| work >= LONG_WORK);
+        let is_heavy = plan.work.is_none_or(|work| work >= LONG_WORK);
         let are_long = trips >= LONG_TRIPS || trips > 0 && is_heavy;
         Stops { are_long, has_loops: trips > 0, idle: Mutex::default() }
     }

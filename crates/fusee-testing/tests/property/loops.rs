@@ -1,5 +1,6 @@
 //! Loops that the planner restructures give the reference's results in the simulator.
 
+use fusee_cpu::Cpu;
 use fusee_graph::{
     Binary, Builder, DType, Direction, Dot, Op, Precision, Program, Scalar, Type, Value, Values,
 };
@@ -70,6 +71,20 @@ fn random_batched_loops_run_as_independent_blocks() {
     });
     let spread = cases.filter(|case| tasks(&simulate(case, &Target::GPU)) > 1).count();
     assert!(spread >= 5, "only {spread} loops were spread");
+}
+
+#[test]
+fn random_batched_loops_give_the_same_bits_on_any_number_of_cores() {
+    let cpus = [1, 3].map(|threads| Queue::new(Cpu::new(Some(threads), None).unwrap()));
+    for seed in 0..40 {
+        let case = Case::of_recipe("batched_while", seed, Scale::Small);
+        let run = |case: &Case| {
+            let [alone, together] =
+                cpus.each_ref().map(|cpu| device::run(case, &Target::CPU, cpu).unwrap());
+            if alone == together { Ok(alone) } else { Err("the threads change the results".into()) }
+        };
+        assert_eq!(case.verify(&case.expected(), &run), Ok(()), "seed {seed}");
+    }
 }
 
 #[test]
