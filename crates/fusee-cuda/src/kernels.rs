@@ -128,7 +128,7 @@ pub(crate) fn module_text<'a>(sources: impl IntoIterator<Item = &'a Source>, arc
     ptx
 }
 
-/// Assembles one of each of `sources`, and calls `then` with each cubin, on the thread that made it.
+/// Assembles one of each of `sources`, and gives each cubin to `then` on the thread that made it.
 ///
 /// The assembler takes milliseconds to start on a module and works through it on one thread, so
 /// each core gets one module, and all get about the same amount of text.

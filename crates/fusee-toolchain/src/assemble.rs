@@ -1,4 +1,4 @@
-//! PTX to cubins, and relocatable cubins to one: by the driver or by NVIDIA's tools, through the caches.
+//! Assembles and links, by the driver or by NVIDIA's tools, through the caches.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

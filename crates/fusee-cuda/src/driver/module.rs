@@ -90,7 +90,7 @@ impl Module {
 impl Function {
     /// The same kernel, with `shared` bytes of dynamic shared memory for each block.
     pub(crate) fn with_shared(self, shared: u32) -> Result<Function> {
-        /// The allowance belongs to the kernel, and another thread may rely on it. So it only grows.
+        /// The allowance is the kernel's, and another thread may rely on it. So it only grows.
         static RAISING: std::sync::Mutex<()> = std::sync::Mutex::new(());
         let (api, key) = (&self.module.context.api, api::FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE);
         if shared > 0 {
