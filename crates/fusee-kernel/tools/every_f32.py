@@ -1,6 +1,6 @@
 """Measures the worst error of each unary f32 function over all inputs, and prints a table.
 
-The reference is the f64 function of the first platform, which must be Fusee's: ``ulps.py``
+The reference is the f64 function of the first platform, which must keep subnormals: ``ulps.py``
 checks those against a wider type. Each cell has the worst error in ULPs among normal numbers,
 and in brackets that among all, if it differs.
 """

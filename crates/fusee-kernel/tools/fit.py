@@ -110,7 +110,7 @@ def common_fits(double: bool) -> list[Fit]:
             0.1716**2,
             8 if double else 3,
         ),
-        sine("SIN", 0.792, 7 if double else 3),
+        sine("SIN", 0.792, 7 if double else 4),
         Fit(
             "COS",
             "cos(r) = 1 - z / 2 + z^2 P(z), z = r^2",

@@ -108,14 +108,22 @@ pub fn exp_of_pair(x: Pair) -> Value {
     exponent.scale(Pair::from(high.like(1.0)).plus_smaller(growth).rounded())
 }
 
-/// `e^x - 1`, within 2 ULPs.
+/// `(e^x - 1) / 2`, for an `x` whose exponential does not overflow by much. Only half is computed,
+/// because `2^n` itself may overflow.
+fn half_expm1(x: Value) -> Pair {
+    let exponent = Exponent::nearest(x, LOG2_E.0, x.bias() - 1);
+    let ((high, low), half) = (LN_2.parts(x), exponent.power());
+    let r = Pair { high: exponent.n.fma(-high, x), low: exponent.n * -low };
+    let near = r.rounded();
+    let rest = (near * near).fma(near.polynomial(x.by_kind(single::EXPM1, double::EXPM1)), r.low);
+    let first = half.fma(r.high, half - 0.5);
+    Pair { high: first, low: half.fma(rest, half.fma(r.high, half - 0.5 - first)) }
+}
+
+/// `e^x - 1`, within 1.2 ULPs.
 pub fn expm1(x: Value) -> Value {
     let bounded = x.clamp(-40.0, (x.bias() + 1) as f64 * LN_2.0 + 0.1);
-    // Half of the result is computed, because `2^n` itself may overflow.
-    let exponent = Exponent::nearest(bounded, LOG2_E.0, x.bias() - 1);
-    let (r, half) = (reduced(bounded, exponent.n), exponent.power());
-    let small = (r * r).fma(r.polynomial(x.by_kind(single::EXPM1, double::EXPM1)), r);
-    (half.fma(small, half - 0.5) * 2.0).unless(x.abs().lt(two_to(-60)), x)
+    (half_expm1(bounded).rounded() * 2.0).unless(x.abs().lt(two_to(-60)), x)
 }
 
 /// `1 / (1 + e^-x)`: within 2.5 ULPs, or 2.5 beyond the error of the estimate.
@@ -137,6 +145,11 @@ pub fn tanh(x: Value) -> Value {
         let growth = (a * (2.0 * LOG2_E.0)).unary(Unary::Exp2Estimate);
         let large = reciprocal_estimate(growth + 1.0).fma(-2.0, 1.0);
         return large.unless(a.lt(0.6), small).times_sign(x);
+    }
+    if x.machine().estimates {
+        let m = half_expm1(x.abs().min(20.0) * 2.0).normalised();
+        let sum = Pair::sum(m.high, x.like(1.0)).plus(m.low);
+        return m.over(sum).rounded().times_sign(x).provided(x.abs().ge(two_to(-60)), x);
     }
     // This is `m / (m + 2)` with `m = expm1(2x)`. The doubling is folded into the coefficients,
     // and where one part of `ln 2` is too few, the error in `m` no longer shows in the result.

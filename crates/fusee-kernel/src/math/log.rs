@@ -108,8 +108,20 @@ fn natural(Split { r, steps }: Split) -> Value {
     steps.fma(-LN_2.0, a.fma(b, steps * -LN_2.1) + r)
 }
 
+/// As [`natural`] for an `F32`, with `low` added to `r`. The two largest terms are summed exactly.
+fn natural_by_pair<'a>(Split { r, steps }: Split<'a>, low: Value<'a>) -> Value<'a> {
+    let (most, least) = LN_2.parts(r);
+    let high = steps.fma(most * unit(r), r);
+    let rest = steps.fma(most * unit(r), -high) + r + steps.fma(least * unit(r), low);
+    let slope = r.polynomial(&single::LOG[1..]).fma(r * r, r * single::LOG[0]);
+    high + slope.fma(r, rest)
+}
+
 /// The natural logarithm: within 1 ULP for `F32`, and 0.52 for `F64`.
 pub fn log(x: Value) -> Value {
+    if x.has_estimates() {
+        return with_specials(x, natural_by_pair(split_finite(x, least(x)), x.like(-0.0)), 1.0);
+    }
     if x.kind() == Kind::F32 {
         return natural(split(x));
     }
@@ -123,15 +135,21 @@ pub fn log2(x: Value) -> Value {
     steps.fma(unit(x), r.fma(high, (a * b).fma(high, r * low)))
 }
 
-/// `log(1 + x)`, within 1.6 ULPs.
+/// `log(1 + x)`, within 1.6 ULPs, or 1 for `F32` on a GPU.
 pub fn log1p(x: Value) -> Value {
     // The rounded sum only chooses `n`: `r = x / 2^n - (1 - 1 / 2^n)` is formed from `x` itself.
     // Four times the power of two is a normal number for every `n`.
     let sum = x + 1.0;
     let shift = shift_into(sum, least(x));
     let [scaled, power] = [x, x.like(4.0)].map(|value| (value.bits() + shift).as_float());
-    let r = scaled - power.fma(-0.25, 1.0);
-    let usual = natural(Split { r, steps: steps(shift) });
+    let offset = power.fma(-0.25, 1.0);
+    let split @ Split { r, .. } = Split { r: scaled - offset, steps: steps(shift) };
+    let usual = if x.has_estimates() {
+        let lost = scaled - (r + offset);
+        natural_by_pair(split, (-lost).fma(r, lost)).unless(x.eq(0.0), x)
+    } else {
+        natural(split)
+    };
     let [result] = guarded(sum, [usual], || [with_specials(sum, usual, 1.0)]);
     result
 }

@@ -1,6 +1,5 @@
 //! Sine, cosine and tangent.
 
-use super::arithmetic::quotient_estimate;
 use super::coefficients::{TWO_OVER_PI, double, single, wide};
 use super::pair::HALF_PI;
 use super::pow::may_widen;
@@ -100,9 +99,14 @@ fn near_zero<'a>(x: Value<'a>, r: Pair<'a>) -> [Pair<'a>; 2] {
         let sine = (r * z).fma(z.polynomial(single::SIN), r);
         return [sine.into(), z.polynomial(single::COS).fma(z, -0.5).fma(z, 1.0).into()];
     }
+    near_zero_as_pairs(r)
+}
+
+fn near_zero_as_pairs(r: Pair) -> [Pair; 2] {
+    let [sine, cosine] = r.high.by_kind([single::SIN, single::COS], [double::SIN, double::COS]);
     let z = r * r;
-    let parabola = Pair::from(x.like(1.0)).plus_smaller(z.map(|part| part * -0.5));
-    [r.odd_series(double::SIN), parabola.plus_smaller(z * z * z.polynomial(double::COS))]
+    let parabola = Pair::from(r.high.like(1.0)).plus_smaller(z.map(|part| part * -0.5));
+    [r.odd_series(sine), parabola.plus_smaller(z * z * z.polynomial(cosine))]
 }
 
 /// The sine and the cosine, with the errors of [`sin`] and [`cos`].
@@ -133,17 +137,13 @@ pub fn cos(x: Value) -> Value {
     if may_widen(x) { sine_wide(x, 0.5) } else { sin_cos(x).1 }
 }
 
-/// The tangent: within 0.6 ULPs, or 4 for `F32` on a GPU.
+/// The tangent: within 0.6 ULPs, or 2.5 for `F32` on a GPU.
 pub fn tan(x: Value) -> Value {
     let Reduced { n, r } = reduce(x, QUARTER_TURNS);
-    let precise = x.kind() == Kind::F64;
-    let [sine, cosine] = near_zero(x, r).map(|pair| if precise { pair.normalised() } else { pair });
+    let [sine, cosine] =
+        if may_widen(x) { near_zero(x, r) } else { near_zero_as_pairs(r).map(Pair::normalised) };
     let even = (n & 1).eq(0);
     let (above, below) = (cosine.unless(even, sine), sine.map(|part| -part).unless(even, cosine));
-    let ratio = if precise {
-        above.over(below).rounded()
-    } else {
-        quotient_estimate(above.high, below.high)
-    };
+    let ratio = if may_widen(x) { above.high / below.high } else { above.over(below).rounded() };
     ratio.to(x.kind()).unless(x.eq(0.0), x)
 }

@@ -26,10 +26,10 @@ fn cases() -> Vec<Case> {
     vec![
         case(one(Exp), [1.0, 1.5, 1.0], &[(-104.0, 89.0)], |x| x[0].exp()),
         case(one(Exp2), [1.1, 1.0, 1.1], &[(-151.0, 129.0)], |x| (x[0] * LN_2).exp()),
-        case(one(Expm1), [2.0, 2.0, 2.0], &[(-2.0, 2.0)], |x| x[0].expm1()),
+        case(one(Expm1), [1.2, 1.2, 1.2], &[(-2.0, 2.0)], |x| x[0].expm1()),
         case(one(Log), [1.0, 1.0, 0.52], &[(0.0, 3.0)], |x| x[0].ln()),
         case(one(Log2), [1.5, 1.5, 1.5], &[(0.0, 3.0)], |x| x[0].ln() / LN_2),
-        case(one(Log1p), [1.6, 1.6, 1.6], &[(-1.0, 2.0)], |x| x[0].ln_1p()),
+        case(one(Log1p), [1.6, 0.9, 1.6], &[(-1.0, 2.0)], |x| x[0].ln_1p()),
         case(one(Logistic), [2.5, 3.0, 2.5], &[(-105.0, 20.0)], |x| ONE / (ONE + ONE / x[0].exp())),
         case(one(Tanh), [3.5, 2.0, 3.5], &[(-10.0, 10.0)], |x| {
             let m = (x[0] + x[0]).expm1();
@@ -38,7 +38,7 @@ fn cases() -> Vec<Case> {
         case(one(Erf), [1.5, 1.5, 1.5], &[(-6.0, 6.0)], |x| x[0].erf()),
         case(one(Sin), [0.51, 2.0, 0.51], &[(-100.0, 100.0)], |x| x[0].sin()),
         case(one(Cos), [0.51, 2.0, 0.51], &[(-1e5, 1e5)], |x| x[0].cos()),
-        case(one(Tan), [0.6, 4.0, 0.52], &[(-100.0, 100.0)], |x| x[0].sin() / x[0].cos()),
+        case(one(Tan), [0.6, 2.5, 0.52], &[(-100.0, 100.0)], |x| x[0].sin() / x[0].cos()),
         case(one(Sqrt), [0.5, 0.501, 0.5], &[(0.0, 4.0)], |x| x[0].pow(of(0.5))),
         case(one(Rsqrt), [0.51, 1.0, 0.51], &[(0.0, 4.0)], |x| x[0].pow(of(-0.5))),
         case(one(Cbrt), [0.51, 0.51, 0.51], &[(0.0, 8.0)], |x| x[0].pow(ONE / of(3.0))),
@@ -227,7 +227,7 @@ fn bounded_functions_reach_one_and_stay_there() {
 fn the_common_functions_stay_short() {
     use Unary::*;
     let lengths =
-        [(Exp, 18, 11), (Tanh, 17, 17), (Logistic, 16, 13), (Log, 18, 27), (Log1p, 21, 25)];
+        [(Exp, 18, 11), (Tanh, 17, 17), (Logistic, 16, 13), (Log, 18, 34), (Log1p, 21, 38)];
     for (op, on_cpu, on_gpu) in lengths {
         for (machine, most) in [(CPU, on_cpu), (GPU, on_gpu)] {
             let body = |b: &mut _, x: &[_]| element::apply(b, E::Unary(op), x);
