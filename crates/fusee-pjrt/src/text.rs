@@ -120,7 +120,8 @@ impl Writer {
                     Op::CustomCall(call) => quoted(&call.target),
                     _ => quoted(&op.name().replace('_', "-")),
                 };
-                let callees = list(op.regions().iter().map(|region| self.callee(region)));
+                // HLO lets a custom call have one at most.
+                let callees = list(op.regions().last().map(|region| self.callee(region)));
                 let attributes =
                     format!("call_target_name = {target}, called_computations = [{callees}]");
                 ("stablehlo.custom_call".into(), attributes)
