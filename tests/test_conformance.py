@@ -28,10 +28,9 @@ FAIL_EVERYWHERE = [
     "fft_*_14_15_16_17",
 ]
 FAIL_WHEN_COMPILED = [
-    # The same, for sums that kernels reorder, fuse with their products, or keep in f32.
+    # The same, for sums that kernels fuse with their products or keep in f32.
     "conv_general_dilated_float32_2_3_9_float32_12_1_3",
     "cumsum_bfloat16_8_9",
-    "reduce_window_add_float32_12_12",
     # Fusing multiplies with adds moves the result 5 ULPs.
     "random_gamma_float64_3_chlo",
 ]
