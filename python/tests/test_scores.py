@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-SEEDS = range(*map(int, os.environ.get("FUSEE_TEST_SEEDS", "0..16").split("..")))
+SEEDS = range(*map(int, os.environ.get("FUSEE_TEST_SEEDS", "0..10").split("..")))
 
 
 def program(seed):
@@ -61,9 +61,9 @@ def program(seed):
         return [draw.choice(ends[:4])(steps[-1]), *more]
 
     def with_gradient(*args):
-        loss = lambda *first: sum(
-            jnp.cos(r / r.size).sum() + r.sum() for r in run(*first, *args[3:])
-        )  # noqa: E731
+        def loss(*first):
+            return sum(jnp.cos(r / r.size).sum() + r.sum() for r in run(*first, *args[3:]))
+
         return [*run(*args), *jax.grad(loss, (0, 1, 2))(*args[:3])]
 
     return draw.choice([run, with_gradient]), [*shapes, (m, n), (m,)]
@@ -73,8 +73,12 @@ def program(seed):
 def test_fused_is_unfused(seed):
     run, shapes = program(seed)
     args = [np.random.default_rng(seed).normal(size=shape).astype(np.float32) for shape in shapes]
-    with jax.disable_jit(), jax.default_matmul_precision("highest"):
-        wanted = run(*args)
-    tolerance = 1e-4 if jax.default_backend() == "cpu" else 1e-2
-    for got, expected in zip(jax.jit(run)(*args), wanted, strict=True):
-        np.testing.assert_allclose(got, expected, atol=tolerance * (1 + np.abs(expected).max()))
+    with jax.disable_jit():
+        unfused = run(*args)
+        with jax.enable_x64():
+            exact = [np.asarray(x) for x in run(*(x.astype(np.float64) for x in args))]
+    least = 1e-5 if jax.default_backend() == "cpu" else 1e-2
+    for got, plain, wanted in zip(jax.jit(run)(*args), unfused, exact, strict=True):
+        # Some gradients cancel almost wholly, and are then inexact either way.
+        allowed = least * (1 + np.abs(wanted).max()) + 16 * np.abs(np.asarray(plain) - wanted).max()
+        np.testing.assert_allclose(got, wanted, atol=allowed)

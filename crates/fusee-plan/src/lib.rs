@@ -9,6 +9,7 @@
 mod align;
 mod assign;
 mod attention;
+mod check;
 mod contract;
 mod cost;
 mod epilogues;

@@ -51,7 +51,7 @@ pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan 
     let arena_bytes = arena::place(&mut steps, &assigner.slots, target.alignment);
     let output =
         |(&value, reuses): (&Value, Option<usize>)| Output { ty: graph.ty(value).clone(), reuses };
-    Plan {
+    let plan = Plan {
         name: program.name.clone(),
         parameters: graph.types(graph.parameters()),
         results: graph.results().iter().zip(reuses).map(output).collect(),
@@ -61,7 +61,9 @@ pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan 
         routines: assigner.routines.entries,
         steps,
         work: None,
-    }
+    };
+    debug_assert_eq!(crate::check::check(graph, &plan), Ok(()));
+    plan
 }
 
 /// For each result, the donated parameter whose memory it takes.

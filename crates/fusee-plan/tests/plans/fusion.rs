@@ -104,7 +104,7 @@ fn nothing_fuses_across_a_barrier() {
 
 #[test]
 fn equal_layers_share_their_code() {
-    let plan = plan(graph(&[f32s(&[64, 64]), f32s(&[64, 64])], |b, args| {
+    let plan = plan(graph(&[f32s(&[48, 48]), f32s(&[48, 48])], |b, args| {
         let layer = |x, _| {
             let mixed = product(b, x, args[1]);
             softmax(b, mixed)
