@@ -46,7 +46,8 @@ pub(super) fn rewrite(b: &mut Builder, op: &Op, args: &[Value]) -> Option<Value>
 }
 
 fn is_single(b: &Builder, indexing: &Indexing, indices: Value) -> bool {
-    b.ty(indices).count() == indexing.indexed_dims.len() && indexing.table_batch_dims.is_empty()
+    let (ty, unbatched) = (b.ty(indices), indexing.table_batch_dims.is_empty());
+    unbatched && indexing.position_dims(ty.rank()).iter().all(|&dim| ty.shape[dim] == 1)
 }
 
 /// `operands`, and then the start along each dimension of the first of them.

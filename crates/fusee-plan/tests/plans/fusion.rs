@@ -3,7 +3,7 @@
 use fusee_graph::{
     Binary, Builder, DType, Dot, Indexing, Op, Precision, Program, Scatter, Type, Unary, Value,
 };
-use fusee_plan::Target;
+use fusee_plan::{Step, Target};
 use smallvec::smallvec;
 
 use crate::{f32s, graph, outline, plan, sum};
@@ -180,8 +180,10 @@ fn sums_of_columns_share_the_pass_that_makes_their_rows() {
         let weights = softmax(b, args[0]);
         [weights, sum(b, weights, &[0]), sum(b, args[0], &[0])]
     }));
-    // The second kernel adds up the pieces.
-    assert_eq!(outline(&plan.steps), "kernel kernel");
+    // The later two only add up the pieces.
+    assert_eq!(outline(&plan.steps), "kernel kernel kernel");
+    let Step::Kernel { args, .. } = &plan.steps[0] else { unreachable!() };
+    assert_eq!(args.len(), 4, "one operand, the weights and two partial sums");
 }
 
 #[test]
