@@ -65,12 +65,13 @@ impl<'a> Census<'a> {
         while let Some(step) = pending.pop() {
             pending.extend(nested(step).flatten());
             match step {
-                Step::Kernel { kernel, location, .. } => match &plan.kernels[*kernel] {
-                    Kernel::Fused(fused) => self.fused(fused, location),
-                    Kernel::Resident(resident) => self.resident(&resident.body),
+                Step::Kernel { kernel, location, .. } => match plan.kernels.get(*kernel) {
+                    Some(Kernel::Fused(fused)) => self.fused(fused, location),
+                    Some(Kernel::Resident(resident)) => self.resident(&resident.body),
+                    None => {}
                 },
                 Step::Library { routine, location, .. } => {
-                    let call = &plan.routines[*routine];
+                    let Some(call) = plan.routines.get(*routine) else { continue };
                     let name = call.routine.name();
                     call.results.iter().for_each(|ty| self.computed(ty, name, location));
                 }

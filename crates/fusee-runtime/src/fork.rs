@@ -27,9 +27,9 @@ fn watch_forks() {
         in_parent();
     }
     static REGISTER: Once = Once::new();
-    // SAFETY: after the fork the handlers only touch an atomic and release this thread's own lock.
     REGISTER.call_once(|| {
-        _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
+        // SAFETY: after the fork the handlers only touch an atomic and this thread's own lock.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     });
 }
 

@@ -17,8 +17,8 @@ const STEPS: usize = 4;
 const TRIPS: u32 = 3;
 /// The run is cut into this many periods. After each, all is dropped and the memory is measured.
 const PERIODS: u32 = 10;
-/// What the process may gain after the first half, as allocators and bounded caches settle.
-const SLACK_BYTES: usize = 32 << 20;
+/// What the process may gain after the first half. The cache of cubins alone holds up to 64 MiB.
+const SLACK_BYTES: usize = 80 << 20;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

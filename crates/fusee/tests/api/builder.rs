@@ -6,9 +6,9 @@ use crate::{assert_refused, device, evaluate, i32s};
 
 type Case<T> = (fn(&mut Builder, Value) -> Result<Value>, &'static [T]);
 
-fn check<T: fusee::Element>(dims: &[usize], x: &[T], cases: &[Case<T>], same: fn(T, T) -> bool)
+fn check<T>(dims: &[usize], x: &[T], cases: &[Case<T>], same: fn(T, T) -> bool)
 where
-    T: std::fmt::Debug,
+    T: fusee::Element + std::fmt::Debug,
 {
     let results = evaluate(|b| {
         let x = b.constant(dims, x)?;
