@@ -46,8 +46,10 @@ impl Local<'_> {
         let is_partial = !self.partial.is_empty();
         match &mut op {
             Op::Iota(dim, ty) => return Ok([self.iota(b, *dim, ty)].into_iter().collect()),
-            Op::Broadcast { shape: to, .. } | Op::Reshape(to) | Op::DynamicSlice(to) => {
-                *to = shape(result);
+            Op::Broadcast { shape: to, .. } | Op::Reshape(to) => *to = shape(result),
+            Op::DynamicSlice(_) => return Ok([self.block(b, tiles, false)].into_iter().collect()),
+            Op::DynamicUpdateSlice => {
+                return Ok([self.block(b, tiles, true)].into_iter().collect());
             }
             Op::Slice(ranges) => {
                 self.cut_dims().for_each(|dim| ranges[dim] = Range::new(0, shape(0)[dim]));
@@ -135,6 +137,37 @@ impl Local<'_> {
         }
         args.extend_from_slice(&tiles[tiles.len() / 2..]);
         b.try_add(Op::Reduce([0].into_iter().collect(), combiner.clone()), &args)
+    }
+
+    /// A dynamic slice, or an update of one. Where the block is one row of a cut dimension, only the
+    /// device that holds the row finds it or changes it.
+    fn block(&self, b: &mut Builder, tiles: &[Value], updates: bool) -> Value {
+        let (block, first) = if updates { (1, 2) } else { (tiles.len(), 1) };
+        let shape = self.layouts[block].tile_shape(&self.types[block].shape);
+        let (mut starts, mut is_here) = (tiles[first..].to_vec(), None);
+        for dim in self.cut_dims().filter(|&dim| self.layouts[block].cuts[dim].is_empty()) {
+            let clamped = |b: &mut Builder, row: Value, rows: usize| {
+                let below = b.binary_int(Binary::Min, row, rows as i128 - 1);
+                b.binary_int(Binary::Max, below, 0)
+            };
+            let (row, start) = (signed(b, starts[dim]), self.start(b, dim));
+            let row = clamped(b, row, self.types[0].shape[dim]);
+            starts[dim] = b.binary(Binary::Sub, row, start);
+            let within = clamped(b, starts[dim], b.shape(tiles[0])[dim]);
+            let holds = b.compare(Direction::Eq, starts[dim], within);
+            is_here = Some(is_here.map_or(holds, |so_far| b.binary(Binary::And, so_far, holds)));
+        }
+        let found = b.add(Op::DynamicSlice(shape.clone()), &[&tiles[..1], &starts].concat());
+        let mut block = if updates { tiles[1] } else { found };
+        if let Some(is_here) = is_here {
+            let otherwise = if updates { found } else { b.float_like(found, -0.0) };
+            let is_here = b.broadcast(is_here, &shape, &[]);
+            block = b.select(is_here, block, otherwise);
+        }
+        match updates {
+            true => b.add(Op::DynamicUpdateSlice, &[&[tiles[0], block], &starts[..]].concat()),
+            false => block,
+        }
     }
 
     /// Whether the table is cut along a dimension in which an index picks one element.

@@ -346,7 +346,9 @@ impl Link {
     fn claims(&self, tensors: &[Tensor]) -> Vec<Claim> {
         let mut claims = vec![Claim::default(); self.rule.factors.len()];
         for (position, (&id, dims)) in self.tensors.iter().zip(&self.rule.tensors).enumerate() {
-            let weight = (tensors[id].shape.iter().product(), Reverse(position));
+            let counts = self.rule.table != Some(position);
+            let weight =
+                (if counts { tensors[id].shape.iter().product() } else { 0 }, Reverse(position));
             for (factors, cut) in dims.iter().zip(&tensors[id].sharding.cuts) {
                 for (factor, axes) in self.rule.share_out(factors, &cut.axes) {
                     let claim = &mut claims[factor];

@@ -34,6 +34,8 @@ pub(crate) struct Rule {
     pub factors: Vec<(usize, Kind)>,
     /// For each operand and then each result, the factors of each dimension, the slowest first.
     pub tensors: Vec<Vec<Dims>>,
+    /// An operand of which the operation reads only a part, so that its size says nothing of the work.
+    pub table: Option<usize>,
 }
 
 /// A tensor's position in a rule, and one of its dimensions.
@@ -43,7 +45,7 @@ impl Rule {
     /// Tensors of these ranks, with nothing in common.
     fn unrelated(ranks: impl IntoIterator<Item = usize>) -> Rule {
         let tensors = ranks.into_iter().map(|rank| vec![Dims::new(); rank]).collect();
-        Rule { factors: Vec::new(), tensors }
+        Rule { factors: Vec::new(), tensors, table: None }
     }
 
     /// Adds a factor to the end of each of `dimensions`.
@@ -181,7 +183,11 @@ impl Draft<'_> {
                     let mut dims = self.across(dim, 0..types.len());
                     let all = dims.len();
                     dims.retain(|&other| self.extent(other) == first[dim]);
-                    self.tie(Kind::Kept.only_if(dims.len() == all), dims);
+                    // A block of one row lies on one device.
+                    let block = if let Op::DynamicSlice(_) = op { result } else { 1 };
+                    let row = if block == result { self.masked() } else { Kind::Kept };
+                    let part = row.only_if(self.extent((block, dim)) == 1);
+                    self.tie(if dims.len() == all { Kind::Kept } else { part }, dims);
                 }
             }
             Op::Broadcast { shape, dims } => {
@@ -198,7 +204,10 @@ impl Draft<'_> {
             Op::Reduce(reduced, combiner) => self.reduction(reduced, combiner),
             Op::Dot(dot) => self.product(dot),
             Op::Conv(conv) => self.convolution(conv),
-            Op::Gather(indexing, sizes) => self.lookup(indexing, sizes),
+            Op::Gather(indexing, sizes) => {
+                self.rule.table = Some(0);
+                self.indexed(indexing, sizes, &[0], 1, &[2], [Kind::Kept, self.masked()]);
+            }
             Op::Scatter(scatter) => self.scatter(scatter),
             _ => {}
         }
@@ -257,12 +266,12 @@ impl Draft<'_> {
         }
     }
 
-    /// A device that holds some rows of a table finds those, and gives zero for the others.
-    fn lookup(&mut self, indexing: &Indexing, sizes: &[usize]) {
+    /// The kind of the rows of a table that is read. A device finds those that it holds, and gives
+    /// zero for the others.
+    fn masked(&self) -> Kind {
         let dtype = self.types[0].dtype;
         let masks = dtype.is_integer() || dtype.is_float() && Binary::Add.identity(dtype).is_some();
-        let rows = Kind::Combined.only_if(masks);
-        self.indexed(indexing, sizes, &[0], 1, &[2], [Kind::Kept, rows]);
+        Kind::Combined.only_if(masks)
     }
 
     /// A device that holds some rows of a table drops the updates of the others.

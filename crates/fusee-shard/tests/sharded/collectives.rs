@@ -13,13 +13,21 @@ const DIGITS: &str = "({ ^bb0(%a: tensor<i32>, %b: tensor<i32>):
 
 fn program(name: &str, attributes: &str, length: usize) -> String {
     let region = if name.contains("reduce") { DIGITS } else { "" };
+    let types = format!("(tensor<2xi32>) -> tensor<{length}xi32>");
+    manual(
+        &format!(r#"%r = "stablehlo.{name}"(%t) <{{{GLOBAL}, {attributes}}}> {region} : {types}"#),
+        length,
+    )
+}
+
+/// A program in which `body` makes each device's `%r`, of this `length`, from its `%t`.
+fn manual(body: &str, length: usize) -> String {
     let (tile, whole) = (format!("tensor<{length}xi32>"), format!("tensor<{}xi32>", 4 * length));
     format!(
         r#"func.func @main(%x: tensor<8xi32>) -> {whole} {{
           %y = sdy.manual_computation(%x) in_shardings=[<@m, [{{"x", "y"}}]>]
               out_shardings=[<@m, [{{"x", "y"}}]>] manual_axes={{"x", "y"}} (%t: tensor<2xi32>) {{
-            %r = "stablehlo.{name}"(%t) <{{{GLOBAL}, {attributes}}}> {region}
-                : (tensor<2xi32>) -> {tile}
+            {body}
             sdy.return %r : {tile}
           }} : (tensor<8xi32>) -> {whole}
           return %y : {whole}
@@ -82,6 +90,33 @@ fn a_device_that_receives_nothing_gets_zeros() {
     check("collective_permute", pairs, [[0, 0], [1, 2], [5, 6], [3, 4]]);
     let group = "replica_groups = dense<[[2, 1]]> : tensor<1x2xi64>";
     check("collective_broadcast", group, [[0, 0], [5, 6], [5, 6], [0, 0]]);
+}
+
+#[test]
+fn a_receive_takes_what_was_sent_on_its_channel() {
+    let pairs =
+        format!("{GLOBAL}, source_target_pairs = dense<[[0, 1], [3, 2]]> : tensor<2x2xi64>");
+    let body = format!(
+        r#"%start = stablehlo.after_all : !stablehlo.token
+        %sent = "stablehlo.send"(%t, %start) {{{pairs}}}
+            : (tensor<2xi32>, !stablehlo.token) -> !stablehlo.token
+        %r, %end = "stablehlo.recv"(%sent) {{{pairs}}}
+            : (!stablehlo.token) -> (tensor<2xi32>, !stablehlo.token)"#
+    );
+    let results =
+        run(&partitioned(&manual(&body, 2)).unwrap(), [&[1, 2], &[3, 4], &[5, 6], &[7, 8]]);
+    assert_eq!(results, [[0, 0], [1, 2], [7, 8], [0, 0]]);
+}
+
+#[test]
+fn a_collective_may_be_started_and_then_waited_for() {
+    let body = r#"%s = stablehlo.custom_call @"collective-permute-start"(%t) {mhlo.frontend_attributes =
+            {async_collective_config = "{\22permutation\22: [[0, 3]], \22channel_id\22: 1}"}}
+            : (tensor<2xi32>) -> tensor<2xi32>
+        %r = stablehlo.custom_call @"collective-permute-done"(%s) : (tensor<2xi32>) -> tensor<2xi32>"#;
+    let results =
+        run(&partitioned(&manual(body, 2)).unwrap(), [&[1, 2], &[3, 4], &[5, 6], &[7, 8]]);
+    assert_eq!(results, [[0, 0], [0, 0], [0, 0], [1, 2]]);
 }
 
 #[test]

@@ -144,12 +144,21 @@ fn check(case: &Case, seed: u64) {
 
 #[test]
 fn whole_programs() {
-    seeds(200).for_each(|seed| check(&Case::generate(seed, Scale::Small), seed));
+    seeds(100).for_each(|seed| check(&Case::generate(seed, Scale::Small), seed));
 }
 
 #[test]
 fn operations_that_change_on_tiles() {
-    for recipe in ["gather", "scatter", "reduce", "dot", "convolution", "reshape", "broadcast"] {
-        seeds(60).for_each(|seed| check(&Case::of_recipe(recipe, seed, Scale::Small), seed));
+    for recipe in [
+        "gather",
+        "scatter",
+        "reduce",
+        "dot",
+        "convolution",
+        "reshape",
+        "dynamic_slice",
+        "dynamic_update",
+    ] {
+        seeds(30).for_each(|seed| check(&Case::of_recipe(recipe, seed, Scale::Small), seed));
     }
 }

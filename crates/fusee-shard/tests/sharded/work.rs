@@ -13,6 +13,9 @@ fn matrix(shape: &str, cuts: &str) -> String {
 const ROWS: &str = r#"{"i"}, {}"#;
 const COLUMNS: &str = r#"{}, {"i"}"#;
 const WHOLE: &str = "{}, {}";
+/// The attributes of a gather of rows of eight.
+const LOOKUP: &str = "slice_sizes = array<i64: 1, 8>, dimension_numbers = #stablehlo.gather<
+    offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>";
 
 /// The products and the exchanges, each with the type of its result.
 fn outline(partitioned: &Partitioned) -> Vec<String> {
@@ -68,14 +71,42 @@ fn a_lookup_leaves_a_large_table_where_it_is() {
     let table = matrix("4096x8", ROWS);
     let text = format!(
         r#"func.func @main(%t: {table}, %i: tensor<3x1xi32>) -> tensor<3x8xf32> {{
-          %y = "stablehlo.gather"(%t, %i) {{slice_sizes = array<i64: 1, 8>,
-              dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0],
-                  start_index_map = [0], index_vector_dim = 1>}}
+          %y = "stablehlo.gather"(%t, %i) {{{LOOKUP}}}
               : (tensor<4096x8xf32>, tensor<3x1xi32>) -> tensor<3x8xf32>
           return %y : tensor<3x8xf32>
         }}"#
     );
     assert_eq!(outline(&partitioned(&text).unwrap()), ["all_gather f32[4,3,8]"]);
+}
+
+#[test]
+fn a_lookup_keeps_the_batch_cut_however_its_table_lies() {
+    let (table, indices) = (matrix("4096x8", COLUMNS), matrix("64x1", ROWS).replace("f32", "i32"));
+    let text = format!(
+        r#"func.func @main(%t: {table}, %i: {indices}) -> tensor<64x8xf32> {{
+          %y = "stablehlo.gather"(%t, %i) {{{LOOKUP}}}
+              : (tensor<4096x8xf32>, tensor<64x1xi32>) -> tensor<64x8xf32>
+          return %y : tensor<64x8xf32>
+        }}"#
+    );
+    let partitioned = partitioned(&text).unwrap();
+    assert_eq!(outline(&partitioned), ["all_gather i32[4,16,1]", "all_to_all f32[4,16,2]"]);
+    assert_eq!(partitioned.results[0].tile_counts()[..], [4, 1]);
+}
+
+#[test]
+fn a_row_is_read_and_written_where_it_lies() {
+    let x = matrix("8x1024", ROWS);
+    let text = format!(
+        "func.func @main(%x: {x}, %i: tensor<i32>, %j: tensor<i32>) -> ({x}) {{
+          %row = stablehlo.dynamic_slice %x, %i, %i, sizes = [1, 1024]
+              : (tensor<8x1024xf32>, tensor<i32>, tensor<i32>) -> tensor<1x1024xf32>
+          %y = stablehlo.dynamic_update_slice %x, %row, %j, %j
+              : (tensor<8x1024xf32>, tensor<1x1024xf32>, tensor<i32>, tensor<i32>) -> tensor<8x1024xf32>
+          return %y : tensor<8x1024xf32>
+        }}"
+    );
+    assert_eq!(outline(&partitioned(&text).unwrap()), ["all_gather f32[4,1,1024]"]);
 }
 
 #[test]
