@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use fusee::Device;
 use fusee::internal::{self, Result};
 use fusee_graph::{
-    Binary, Builder, DType, Dot, Elementwise, Literal, Op, Precision, Program, Type, Value,
+    Binary, Builder, DType, Dot, Elementwise, Literal, Op, Precision, Program, Type, Value, Values,
 };
 
 use super::timing::Bench;
@@ -18,6 +18,10 @@ use crate::figures::bytes;
 const SIZES: [usize; 2] = [1 << 6, 1 << 28];
 /// A probe of arithmetic is made larger, to an order of 1024 and on until it takes this many seconds.
 const LONG_ENOUGH: f64 = 2e-3;
+/// The most kernels in a probe of a GPU's memory.
+const QUEUED: usize = 32;
+/// The elementwise probe has this many independent chains, of this many multiply-adds.
+const CHAINS: [usize; 2] = [4, 24];
 const CALLS: usize = 5;
 
 /// What a kernel computes, in operations on single elements. A multiply-add is one.
@@ -72,10 +76,18 @@ impl<'d> Roofline<'d> {
     fn moving(&mut self, traffic: usize) -> Result<f64> {
         let size = traffic.clamp(SIZES[0], SIZES[1]).next_power_of_two();
         if !self.memory.contains_key(&size) {
-            // Half of the bytes are read, and half written.
-            let seconds =
-                self.time(Type::new(DType::F32, &[size / 8]), |b, x| b.binary(Binary::Add, x, x))?;
-            self.memory.insert(size, seconds);
+            // Half of the bytes are read, and half written. A GPU starts a kernel sooner if it is
+            // queued behind others, as most are. The barriers keep these apart.
+            let is_host = internal::queue(self.device).device().info().is_host;
+            let count = if is_host { 1 } else { (SIZES[1] / size).min(QUEUED) };
+            let seconds = self.time(Type::new(DType::F32, &[size / 8]), |b, x| {
+                let twice = |_| {
+                    let x = b.add(Op::Barrier, &[x]);
+                    b.binary(Binary::Add, x, x)
+                };
+                (0..count).map(twice).collect()
+            })?;
+            self.memory.insert(size, seconds / count as f64);
         }
         // The start of a kernel takes as long whatever its size.
         let start = if size > SIZES[0] {
@@ -87,39 +99,14 @@ impl<'d> Roofline<'d> {
     }
 
     fn rate(&mut self, products: Option<DType>) -> Result<f64> {
-        /// The elementwise probe has this many independent chains, of this many multiply-adds.
-        const CHAINS: [usize; 2] = [4, 24];
         if let Some(&rate) = self.rates.get(&products) {
             return Ok(rate);
         }
         let mut best: f64 = 0.0;
         for order in [256, 512, 1024, 2048, 4096, 8192] {
             let ty = Type::new(products.unwrap_or(DType::F32), &[order, order]);
-            let seconds = self.time(ty, |b, x| {
-                let Some(dtype) = products else {
-                    let chain = |b: &mut Builder, number: usize| {
-                        let constant = b.float_like(x, 2.0 + number as f64);
-                        (0..CHAINS[1]).fold(x, |sum, _| {
-                            b.add(Op::Elementwise(Elementwise::Fma), &[sum, x, constant])
-                        })
-                    };
-                    let chains: Vec<_> = (0..CHAINS[0]).map(|number| chain(b, number)).collect();
-                    return chains[1..]
-                        .iter()
-                        .fold(chains[0], |sum, &y| b.binary(Binary::Add, sum, y));
-                };
-                let dot = Dot {
-                    batch: Default::default(),
-                    contracted: [[1][..].into(), [0][..].into()],
-                    dtype: match dtype.bits() {
-                        16.. => dtype,
-                        _ if dtype.is_float() => DType::F32,
-                        _ => DType::I32,
-                    },
-                    precision: Precision::Default,
-                };
-                b.add(Op::Dot(Box::new(dot)), &[x, x])
-            })?;
+            let probe = if products.is_some() { square } else { chains };
+            let seconds = self.time(ty, |b, x| Values::from_slice(&[probe(b, x)]))?;
             let each = if products.is_some() { order } else { CHAINS[0] * CHAINS[1] };
             best = best.max((order * order * each) as f64 / seconds);
             if seconds > LONG_ENOUGH && order >= 1024 {
@@ -130,8 +117,8 @@ impl<'d> Roofline<'d> {
     }
 
     /// The least seconds that the steps of `body` take, on an argument of type `ty`.
-    fn time(&self, ty: Type, body: impl FnOnce(&mut Builder, Value) -> Value) -> Result<f64> {
-        let graph = Builder::region(std::slice::from_ref(&ty), |b, x| [body(b, x[0])][..].into());
+    fn time(&self, ty: Type, body: impl FnOnce(&mut Builder, Value) -> Values) -> Result<f64> {
+        let graph = Builder::region(std::slice::from_ref(&ty), |b, x| body(b, x[0]));
         let compiled =
             internal::compile_program(Program::new("roofline", graph), &[self.device], &())?;
         let executable = internal::executable(compiled, self.device);
@@ -142,4 +129,26 @@ impl<'d> Roofline<'d> {
         let times = (0..CALLS).map(|_| Ok(bench.steps(1)?.total())).collect::<Result<Vec<_>>>()?;
         Ok(times.into_iter().fold(f64::INFINITY, f64::min).max(1e-9))
     }
+}
+
+/// The probe of products.
+fn square(b: &mut Builder, x: Value) -> Value {
+    let dtype = match b.dtype(x) {
+        dtype if dtype.bits() >= 16 => dtype,
+        dtype if dtype.is_float() => DType::F32,
+        _ => DType::I32,
+    };
+    let contracted = [[1][..].into(), [0][..].into()];
+    let dot = Dot { batch: Default::default(), contracted, dtype, precision: Precision::Default };
+    b.add(Op::Dot(Box::new(dot)), &[x, x])
+}
+
+/// The probe of elementwise arithmetic.
+fn chains(b: &mut Builder, x: Value) -> Value {
+    (0..CHAINS[0]).fold(x, |total, number| {
+        let constant = b.float_like(x, 2.0 + number as f64);
+        let step = |sum, _| b.add(Op::Elementwise(Elementwise::Fma), &[sum, x, constant]);
+        let chain = (0..CHAINS[1]).fold(x, step);
+        b.binary(Binary::Add, total, chain)
+    })
 }

@@ -6,7 +6,7 @@ use fusee_graph::{self as graph, Class, DType, Result};
 use smallvec::{SmallVec, smallvec};
 
 use super::{MAX_NESTING, Parser, tokens};
-use crate::module::{Attribute, AttributeId, Type, TypeId};
+use crate::module::{Attribute, AttributeId, MAX_RANK, Type, TypeId};
 
 /// One array of a shape.
 #[derive(Clone, Copy)]
@@ -95,6 +95,9 @@ impl Parser<'_> {
             let start = *input;
             i64::try_from(input.unsigned()?).map_err(|_| start.error("this extent is too large"))
         })?;
+        if extents.len() > MAX_RANK {
+            return Err(start.error(format_args!("this has over {MAX_RANK} dimensions")));
+        }
         let mut array = Array { ty: self.array_type(dtype, &extents), layout: None, tiled: false };
         self.layout(&mut array, extents.len())?;
         Ok(Shape::array(array))

@@ -10,7 +10,7 @@ mod types;
 use std::ops::{Index, Range};
 
 pub(crate) use attribute::{Attribute, Dense, Place};
-pub(crate) use types::{Quantization, Type, element_named};
+pub(crate) use types::{MAX_RANK, Quantization, Type, element_named};
 
 /// How deep regions, tuples and attributes may nest, and calls be chained. This bounds every
 /// recursion, here and in the passes that follow.

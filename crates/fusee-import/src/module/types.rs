@@ -8,7 +8,7 @@ use super::{Module, TypeId};
 /// The most elements and dimensions of a tensor. Both leave room below the graph's own limits, for
 /// the larger values that an expansion makes on the way.
 const MAX_ELEMENTS: usize = 1 << 48;
-const MAX_RANK: usize = 96;
+pub(crate) const MAX_RANK: usize = 96;
 /// The most types that a tuple may hold, at all levels together.
 const MAX_TUPLE_SIZE: usize = 1 << 16;
 

@@ -177,6 +177,8 @@ fn nesting_and_growth_are_bounded() {
     for open in ["(", "f32[] negate(", "f32[] call(), to_apply={ x = "] {
         assert!(deep(open).contains("nested over 100 deep"));
     }
+    let wide = format!("ENTRY e {{ x = f32[{}] parameter(0) }}", "1,".repeat(97));
+    assert!(refusal(&wide).contains("over 96 dimensions"));
     let chain = |operands: fn(usize) -> String| {
         let lines: String =
             (0..200).map(|n| format!("t{} = tuple({})\n", n + 1, operands(n))).collect();
