@@ -66,5 +66,6 @@ fn own_kernels(
             fusee_ptx::argsort(keys.count() / length, length, keep, keys.dtype, arch);
         return Some((kernels, scratch, launches));
     }
-    Some((vec![small::kernel(call, arch)?], 0, vec![Launch { kernel: 0, argument: 0 }]))
+    let kernel = small::kernel(call, arch).or_else(|| fusee_ptx::thin_product(call, arch))?;
+    Some((vec![kernel], 0, vec![Launch { kernel: 0, argument: 0 }]))
 }

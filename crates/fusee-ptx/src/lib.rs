@@ -7,9 +7,11 @@ mod print;
 mod schedule;
 mod sort;
 mod steer;
+mod thin;
 
 pub use arch::{Arch, STATIC_SHARED};
 pub use print::{PrintFrom, entry, module_header, printing_entry};
 pub use schedule::{BUSY, lower, lower_for};
 pub use sort::{Launch, Sort, argsort};
 pub use steer::{COPY_THREADS, steering_module};
+pub use thin::thin_product;

@@ -39,7 +39,9 @@ pub fn lower(kernel: &Kernel, arch: Arch) -> Function {
 pub fn lower_for(kernel: &Kernel, arch: Arch, busy: u32) -> Function {
     let gpu = Gpu { machine: arch.machine(), busy: busy.into() };
     let mut function = fusee_kernel::lower(kernel, &gpu);
-    function.skip_unneeded_pieces();
+    if std::env::var("NOSKIP").is_err() {
+        function.skip_unneeded_pieces();
+    }
     function
 }
 
@@ -80,7 +82,8 @@ impl Scheduler for Gpu {
             && work >= HEAVY_WORK
             && threads >= 256.0 * self.busy
         {
-            schedule.tilings[axis].steps *= HEAVY_STEPS;
+            schedule.tilings[axis].steps *=
+                std::env::var("STEPS").map_or(HEAVY_STEPS, |x| x.parse().unwrap());
         }
         (tile, schedule)
     }
@@ -98,10 +101,7 @@ impl Scheduler for Gpu {
             64 * size.row_bytes + 2 * columns * size.column_bytes <= SCRATCH
                 && size.sums + 2 * columns <= 320
         };
-        let mut columns = [64, 32].into_iter().find(fits).unwrap_or(16);
-        if let Ok(trial) = std::env::var("SWEEP") {
-            columns = trial.parse().unwrap();
-        }
+        let columns = [64, 32].into_iter().find(fits).unwrap_or(16);
         SweepSchedule::Matrices { warps: 4, columns, cache: 16 << 20 }
     }
 
@@ -167,7 +167,8 @@ impl<'a> Layout<'a> {
         let moving =
             self.tile.arithmetic().chain(accesses).filter(|(axes, _)| axes >> axis & 1 == 1);
         let work: u32 = moving.map(|(axes, work)| copies(axes) * work).sum();
-        1 << (STEP_BUDGET / work.max(1)).max(1).ilog2()
+        let budget = std::env::var("BUDGET").map_or(STEP_BUDGET, |x| x.parse().unwrap());
+        1 << (budget / work.max(1)).max(1).ilog2()
     }
 
     /// Gives each thread as many consecutive points of `axis` as one access can move, up to `most`.

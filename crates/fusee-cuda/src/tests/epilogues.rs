@@ -65,7 +65,7 @@ fn products_apply_their_epilogues_and_keep_nans() {
         let gelu = Epilogue { activation: Some(Activation::Gelu), bias: true, ..scaled };
         let all = epilogues(dtype).into_iter().chain([scaled]);
         for epilogue in all.chain(dtype.is_narrow_float().then_some(gelu)) {
-            let shapes = [[64, 48, 32], [33, 27, 45], [1, 40, 300], [17, 19, 33]];
+            let shapes = [[64, 48, 32], [33, 27, 45], [1, 40, 300], [17, 19, 33], [11, 256, 160]];
             cases.extend(
                 shapes.map(|shape| (operands, MatMul { epilogue, ..MatMul::dense(shape, dtype) })),
             );

@@ -331,6 +331,14 @@ impl Builder {
         results
     }
 
+    /// Adds `product` with new results, and gives them.
+    pub fn multiply_in_warp(&mut self, mut product: super::WarpProduct) -> [Reg; 4] {
+        let (ty, depth) = (Ty { kind: Kind::F32, varying: true }, self.frames.len() - 1);
+        product.results = product.sums.map(|_| self.fresh(ty, depth, None));
+        self.push(Stmt::MultiplyInWarp(Box::new(product)));
+        product.results
+    }
+
     /// See [`Stmt::Fetch`]. Both accesses have varying indices.
     pub fn fetch(&mut self, to: Access, from: Access) {
         self.push(Stmt::Fetch(Box::new([to, from])));

@@ -84,6 +84,11 @@ impl Checker<'_> {
                     && product.results.len() == product.sums.len()
                     && function.warps.is_multiple_of(4)
             }
+            Stmt::MultiplyInWarp(product) => {
+                self.read(product.operands())?;
+                self.define(product.results.into_iter(), defined)?;
+                product.factors != super::Factors::TensorFloat
+            }
             Stmt::Fetch(accesses) => {
                 self.read(accesses.iter().flat_map(Access::operands))?;
                 accesses[0].base == Base::Scratch && accesses[1].base != Base::Scratch

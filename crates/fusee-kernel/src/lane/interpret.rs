@@ -173,7 +173,9 @@ impl<'a> Warp<'a> {
                     let arm = if taken { &branch.then } else { &branch.otherwise };
                     self.enter(&arm.body, Exit::Yield(arm, &branch.results));
                 }
-                Some(Stmt::Multiply(_) | Stmt::Fetch(_) | Stmt::Arrive) => {
+                Some(
+                    Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) | Stmt::Fetch(_) | Stmt::Arrive,
+                ) => {
                     return Err(Fault::MatrixUnits);
                 }
                 Some(barrier @ Stmt::Barrier) => return Ok(Stop::Barrier(barrier)),

@@ -81,3 +81,25 @@ impl Multiply {
         self.lhs.registers().iter().chain(&self.sums).copied().chain(panels.map(|p| p.index))
     }
 }
+
+/// `results = sums + lhs * rhs` within one warp, all in registers, with 16-bit factors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WarpProduct {
+    /// The type of `lhs` and `rhs`.
+    pub factors: Factors,
+    /// 16 by 16, laid out as for a [`Multiply`].
+    pub lhs: [Reg; 8],
+    /// 16 by 8. Register `2j + i` of lane `l` holds row `8j + 2 (l % 4) + i` and column `l / 4`.
+    pub rhs: [Reg; 4],
+    /// 16 by 8 `F32` values, laid out as `lhs` is.
+    pub sums: [Reg; 4],
+    /// The registers that are defined.
+    pub results: [Reg; 4],
+}
+
+impl WarpProduct {
+    /// The registers that the statement reads.
+    pub fn operands(&self) -> impl Iterator<Item = Reg> + use<> {
+        self.lhs.into_iter().chain(self.rhs).chain(self.sums)
+    }
+}

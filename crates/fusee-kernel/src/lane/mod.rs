@@ -20,7 +20,7 @@ pub use builder::{Builder, Machine, Regs};
 pub use check::check;
 pub use eval::evaluate;
 pub use interpret::{Fault, address, interpret};
-pub use matrix::{Factors, Left, Multiply, PANEL_BYTES, Panels};
+pub use matrix::{Factors, Left, Multiply, PANEL_BYTES, Panels, WarpProduct};
 
 use smallvec::SmallVec;
 
@@ -398,6 +398,8 @@ pub enum Stmt {
     Store(Regs, Access),
     /// On a GPU: see [`Multiply`].
     Multiply(Box<Multiply>),
+    /// On a GPU: see [`WarpProduct`].
+    MultiplyInWarp(Box<WarpProduct>),
     /// On a GPU: `[to, from]` starts to copy 16 aligned bytes for each lane into scratch memory. A
     /// lane that `from` masks writes zeros.
     Fetch(Box<[Access; 2]>),

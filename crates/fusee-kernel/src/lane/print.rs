@@ -103,6 +103,22 @@ impl Function {
                         product.factors
                     )?;
                 }
+                Stmt::MultiplyInWarp(product) => {
+                    let [results, lhs, rhs, sums] =
+                        [&product.results[..], &product.lhs, &product.rhs, &product.sums].map(
+                            |regs| {
+                                regs.iter()
+                                    .map(|&reg| self.name(reg).to_string())
+                                    .collect::<Vec<_>>()
+                                    .join(", ")
+                            },
+                        );
+                    writeln!(
+                        f,
+                        "{results} = MultiplyInWarp {:?} ({lhs}) ({rhs}) ({sums})",
+                        product.factors
+                    )?;
+                }
                 Stmt::Fetch(accesses) => {
                     let [to, from] = &**accesses;
                     writeln!(f, "Fetch {} = {}", self.address(to), self.address(from))?;

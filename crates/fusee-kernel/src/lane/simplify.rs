@@ -174,6 +174,7 @@ pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
                 mark(used, [branch.condition]);
             }
             Stmt::Multiply(product) => mark(used, product.operands()),
+            Stmt::MultiplyInWarp(product) => mark(used, product.operands()),
             Stmt::Fetch(accesses) => mark(used, accesses.iter().flat_map(|a| a.operands())),
             Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => {}
         }
@@ -184,7 +185,7 @@ pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
 
 fn has_effects(block: &[Stmt]) -> bool {
     block.iter().any(|stmt| match stmt {
-        Stmt::Let(..) | Stmt::Load(..) | Stmt::Multiply(_) => false,
+        Stmt::Let(..) | Stmt::Load(..) | Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) => false,
         Stmt::Store(..) | Stmt::Fetch(_) | Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
         Stmt::Loop(repeated) => has_effects(&repeated.body),
         Stmt::If(branch) => has_effects(&branch.then.body) || has_effects(&branch.otherwise.body),

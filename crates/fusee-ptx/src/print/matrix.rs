@@ -1,6 +1,8 @@
 //! Prints matrix products, as `wgmma` or as `mma`, and the copies that feed them.
 
-use fusee_kernel::lane::{Access, Expr, Factors, Kind, Left, Loop, Multiply, Reg, Stmt};
+use fusee_kernel::lane::{
+    Access, Expr, Factors, Kind, Left, Loop, Multiply, Reg, Stmt, WarpProduct,
+};
 
 use super::Printer;
 use super::operand::{Class, List, Operand};
@@ -194,6 +196,19 @@ impl Printer<'_> {
                 }
             }
         }
+    }
+
+    pub(super) fn multiply_registers(&mut self, product: &WarpProduct) {
+        let ty = if product.factors == Factors::Half { "f16" } else { "bf16" };
+        let [a, b] = [&product.lhs[..], &product.rhs]
+            .map(|halves| Vec::from_iter(halves.chunks(2).map(|pair| self.pack(pair, 2))));
+        let sums = product.sums.map(|sum| self.operand(sum));
+        let results = product.results.map(|result| self.define(result));
+        let [d, a, b, c] = [&results[..], &a, &b, &sums].map(List);
+        emit!(
+            self,
+            "mma.sync.aligned.m16n8k16.row.col.f32.{ty}.{ty}.f32 {{{d}}}, {{{a}}}, {{{b}}}, {{{c}}}"
+        );
     }
 
     pub(super) fn tensor_float(&mut self, value: Operand) -> Operand {

@@ -99,6 +99,9 @@ impl Selector<'_> {
             Stmt::Loop(repeated) => self.repeat(repeated),
             Stmt::If(branch) => self.branch(branch),
             Stmt::Barrier => {}
+            Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) | Stmt::Fetch(_) | Stmt::Arrive => {
+                panic!("the function is for a GPU")
+            }
             &Stmt::Call(number) => {
                 self.put(op(&CALL, Length::Qword).second(self.host).immediate(number as i32));
             }
