@@ -1,7 +1,8 @@
 //! Memory, transfers, kernels and graphs.
 
 use fusee_kernel::lane::{Access, Base, Builder, Kind};
-use fusee_runtime::{Device, Error, ErrorKind, Recording};
+use fusee_plan::Plan;
+use fusee_runtime::{Device, Error, ErrorKind, Move, Node, Recording, Work};
 
 use super::{Guarded, for_each_case};
 use crate::Cuda;
@@ -79,5 +80,32 @@ fn a_graph_runs_only_when_replayed_whatever_happens_while_it_is_recorded() {
             (0..3).for_each(|_| graph.replay().unwrap());
         }
         assert_eq!(copy.read(cuda), 1033_u64.to_le_bytes().repeat(32));
+    });
+}
+
+#[test]
+fn a_graph_loops_branches_and_copies_by_itself() {
+    for_each_case([(0u32, 0u32), (1, 0), (9, 0), (1, 1)], |cuda, &(index, stopped)| {
+        let code = cuda.load(&Plan::default(), None).unwrap();
+        let Some(recorder) = code.recorder() else { return };
+        let sent = Vec::from_iter((0..70_003).map(|byte| (byte % 251) as u8));
+        let [index_at, stop] =
+            [index, stopped].map(|word| Guarded::new(cuda, &word.to_le_bytes(), 16));
+        let (from, to) = (Guarded::new(cuda, &sent, 16), Guarded::blank(cuda, sent.len(), 16));
+        let [flag, zero] = [1, 0].map(|byte| Guarded::new(cuda, &[byte], 16));
+        let copy = |from: &Guarded, to: &Guarded| {
+            let (from, to, bytes) = (from.address(), to.address(), from.bytes);
+            Work::Copies(vec![Move { from, to, bytes }])
+        };
+        let only = |work| vec![Node { work, after: Vec::new() }];
+        let branches = vec![Vec::new(), only(copy(&from, &to))];
+        let mut body = only(Work::Case { index: index_at.address(), branches });
+        body.push(Node { work: copy(&zero, &flag), after: vec![0] });
+        let body = only(Work::While { predicate: flag.address(), body });
+        let nodes = only(Work::Repeat { trips: 3, body });
+        // SAFETY: the buffers have the sizes that are copied, and outlive the work.
+        unsafe { recorder.record(&nodes, stop.address()).unwrap().replay().unwrap() };
+        assert_eq!(to.read(cuda) == sent, index > 0 && stopped == 0);
+        assert_eq!(flag.read(cuda), [stopped as u8]);
     });
 }

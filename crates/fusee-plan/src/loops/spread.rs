@@ -6,7 +6,7 @@
 use fusee_graph::{Builder, Dims, Graph, Op, Range, Region, Spread, Type, Value, Values};
 
 use super::axes::{Axes, Axis, Scope, active_members};
-use super::{Site, nodes_within};
+use super::{Site, nodes_within, trip_count};
 use crate::cost::work_of;
 use crate::passes::is_control_flow;
 use crate::{Target, optimise};
@@ -18,6 +18,8 @@ const TASK_POINTS: usize = 1024;
 /// ...or only this many if that would leave processors idle, or make members wait for others.
 const LEAST_POINTS: usize = 32;
 
+/// One task serves a loop whose trips are all alike, and under this part of a small kernel's work.
+const TINY_PART: u64 = 8;
 /// A kernel holds about this many operations.
 const KERNEL_SIZE: u64 = 16;
 /// A product's launch counts as this many operations more.
@@ -27,6 +29,10 @@ const PRODUCT_IN_TASK: u64 = 4;
 const PRODUCTS_PER_LIBRARY_OPERATION: u64 = 4;
 /// The longest of many ragged loops makes about this many times the trips of the mean.
 const RAGGEDNESS: u64 = 2;
+
+/// The work of copying an element, and the trips that a loop is taken to make if they are not known.
+const COPY_WORK: u64 = 16;
+const GUESSED_TRIPS: u64 = 16;
 
 /// The loop at `site` as tasks, if it has a batch axis and that is faster.
 pub(super) fn spread(
@@ -56,6 +62,8 @@ pub(super) fn spread(
     let part = batch.shrink(&whole, &scope, false);
 
     let ([size, work, products], [_, task_work, task_products]) = (totals(&whole), totals(&part));
+    let is_tiny = work + products < target.resident_work as u64 / TINY_PART;
+    (!is_tiny || axes.is_ragged(axis)).then_some(())?;
     // A small loop within a native function has no launches to save, and would gain one.
     let is_in_line = site.in_loop
         && target.resident_calls
@@ -71,6 +79,20 @@ pub(super) fn spread(
     let dim_of = |value: &Value| batch.dim(&whole, &scope, *value);
     let given: Vec<Option<usize>> = whole.parameters().iter().map(dim_of).collect();
     let cut = Cut { members, chunk: batch.chunk, count };
+
+    // Dealing out an operand may take a copy. That must pay, and a buffer that the loop updates a
+    // little at a time must stay where it is.
+    let copied = |at: usize| match given[at] {
+        Some(dim) if b.splat(args[at]).is_none() && cut.copies(&b.ty(args[at]).shape, dim) => {
+            b.ty(args[at]).count() as u64
+        }
+        _ => 0,
+    };
+    let [condition, body] = site.node.op.regions() else { return None };
+    let trips = trip_count(b, condition, body, args).unwrap_or(GUESSED_TRIPS);
+    let all: u64 = (0..args.len()).map(copied).sum();
+    let stays = (0..body.results().len()).all(|at| copied(at) <= work + products);
+    (stays && all * COPY_WORK / processors <= launched.saturating_mul(trips)).then_some(())?;
     tasks(b, site, args, &part, &given, cut, target)
 }
 
@@ -175,6 +197,11 @@ struct Cut {
 }
 
 impl Cut {
+    /// Whether [`Cut::stack`] moves the elements of a tensor of `shape`.
+    fn copies(self, shape: &[usize], dim: usize) -> bool {
+        self.count * self.chunk > self.members || shape[..dim].iter().any(|&extent| extent > 1)
+    }
+
     /// Each task's part of `x` along `dim`. The last is filled up with copies of the first members,
     /// whose loops end if those do.
     fn stack(self, b: &mut Builder, mut x: Value, dim: usize) -> Value {

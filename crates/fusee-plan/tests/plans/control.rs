@@ -27,6 +27,27 @@ fn a_loop_of_small_kernels_is_one_kernel_on_every_target() {
 }
 
 #[test]
+fn a_batched_loop_is_spread_unless_that_would_copy_a_buffer_that_it_updates() {
+    for (shape, is_spread) in [([4096, 512], true), ([512, 4096], false)] {
+        let filling = graph(&[f32s(&shape)], |b, args| {
+            let fill = |b: &mut Builder, trip: Value, state: &[Value]| {
+                let (mut block, mut starts) = (shape, [b.int_like(trip, 0); 2]);
+                let along = usize::from(is_spread);
+                (block[along], starts[along]) = (1, trip);
+                let old =
+                    b.add(Op::DynamicSlice(block[..].into()), &[state[0], starts[0], starts[1]]);
+                let new = b.unary(Unary::Sin, old);
+                smallvec![b.add(Op::DynamicUpdateSlice, &[state[0], new, starts[0], starts[1]])]
+            };
+            [counted(b, 512, args, fill)[0]]
+        });
+        let plan = fusee_plan::plan(&Program::new("filling", filling), &Target::GPU).unwrap();
+        let has_tasks = |kernel: &Kernel| matches!(kernel, Kernel::Resident(r) if r.tasks > 1);
+        assert_eq!(plan.kernels.iter().any(has_tasks), is_spread, "{plan}");
+    }
+}
+
+#[test]
 fn invariant_work_leaves_the_loop_and_dead_state_is_dropped() {
     let plan = plan(graph(&vec![f32s(&[100]); 3], |b, args| {
         [counted(b, 1000, args, |b, _, state| {

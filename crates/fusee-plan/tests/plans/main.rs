@@ -27,7 +27,7 @@ fn plan(graph: Region) -> Plan {
 }
 
 fn plan_program(program: &Program) -> Plan {
-    let target = Target { resident_work: 0, resident_calls: false, ..Target::CPU };
+    let target = Target { resident_work: 0, resident_calls: false, processors: 0, ..Target::CPU };
     fusee_plan::plan(program, &target).unwrap()
 }
 

@@ -6,3 +6,4 @@ mod harness;
 mod operations;
 mod schedules;
 mod sort;
+mod steer;

@@ -4,8 +4,8 @@ use fusee_cpu::Cpu;
 use fusee_graph::{
     Binary, Builder, DType, Direction, Dot, Op, Precision, Program, Scalar, Type, Value, Values,
 };
-use fusee_plan::{Kernel, Plan, Step, Target};
-use fusee_runtime::Queue;
+use fusee_plan::{Base, Kernel, Plan, Step, Target};
+use fusee_runtime::{Device, Queue};
 use fusee_sim_device::{BUSY, SimulatedGpu};
 use fusee_testing::{Case, Scale};
 
@@ -97,6 +97,31 @@ fn each_block_makes_its_own_products_with_a_shared_matrix() {
         })
     });
     assert_eq!(tasks(&simulate(&case, &Target::GPU)), 3);
+}
+
+#[test]
+fn an_endless_resident_loop_ends_once_its_flag_is_raised() {
+    let case = case(DType::I32, &[&[4]], |b, args| {
+        let types = b.types(args);
+        let condition = Builder::region(&types, |b, state| {
+            let (zero, doubled) =
+                (b.scalar(Scalar::from_int(DType::I32, 0)), b.binary_int(Binary::Mul, state[0], 2));
+            let sum = b.reduce(Binary::Add, doubled, zero, &[0]);
+            Values::from_elem(b.compare_int(Direction::Ne, sum, 1), 1)
+        });
+        let body = Builder::region(&types, |b, state| {
+            Values::from_elem(b.binary_int(Binary::Add, state[0], 1), 1)
+        });
+        b.add_multi(Op::While([condition, body]), args)
+    });
+    let plan = fusee_plan::plan(&case.program, &Target::GPU).unwrap();
+    let Some(Step::Kernel { kernel, args, .. }) = plan.steps.last() else { panic!("{plan}") };
+    assert_eq!(args.last().map(|place| place.base), Some(Base::Stop));
+    let code = SimulatedGpu::new(BUSY).load(&plan, None).unwrap();
+    let mut memory = vec![[1u128; 16]; args.len()];
+    let addresses = Vec::from_iter(memory.iter_mut().map(|block| block.as_mut_ptr() as usize));
+    // SAFETY: each block is larger than what the kernel touches at its argument.
+    unsafe { code.kernel(*kernel, &addresses, &mut |_| Ok(())) }.unwrap();
 }
 
 #[test]
