@@ -39,9 +39,7 @@ pub fn lower(kernel: &Kernel, arch: Arch) -> Function {
 pub fn lower_for(kernel: &Kernel, arch: Arch, busy: u32) -> Function {
     let gpu = Gpu { machine: arch.machine(), busy: busy.into() };
     let mut function = fusee_kernel::lower(kernel, &gpu);
-    if std::env::var("NOSKIP").is_err() {
-        function.skip_unneeded_pieces();
-    }
+    function.skip_unneeded_pieces();
     function
 }
 
@@ -82,8 +80,7 @@ impl Scheduler for Gpu {
             && work >= HEAVY_WORK
             && threads >= 256.0 * self.busy
         {
-            schedule.tilings[axis].steps *=
-                std::env::var("STEPS").map_or(HEAVY_STEPS, |x| x.parse().unwrap());
+            schedule.tilings[axis].steps *= HEAVY_STEPS;
         }
         (tile, schedule)
     }
@@ -167,8 +164,7 @@ impl<'a> Layout<'a> {
         let moving =
             self.tile.arithmetic().chain(accesses).filter(|(axes, _)| axes >> axis & 1 == 1);
         let work: u32 = moving.map(|(axes, work)| copies(axes) * work).sum();
-        let budget = std::env::var("BUDGET").map_or(STEP_BUDGET, |x| x.parse().unwrap());
-        1 << (budget / work.max(1)).max(1).ilog2()
+        1 << (STEP_BUDGET / work.max(1)).max(1).ilog2()
     }
 
     /// Gives each thread as many consecutive points of `axis` as one access can move, up to `most`.

@@ -89,7 +89,8 @@ fn a_window_skips_padding_and_holes() {
 
 #[test]
 fn a_real_transform_and_its_inverse() {
-    let fft = |kind| Routine::Fft(Fft { kind, lengths: [4][..].into(), normalised: true });
+    let fft =
+        |kind| Routine::Fft(Fft { kind, lengths: [4][..].into(), normalised: true, padded: false });
     let signal = [1.0, 2.0, 3.0, 4.0];
     let spectrum = run_routine(&fft(FftKind::RealForward), &[tensor(&[4], &signal)]).unwrap();
     assert_near(&spectrum[0], &[10.0, 0.0, -2.0, 2.0, -2.0, 0.0]);

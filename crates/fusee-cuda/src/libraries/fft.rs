@@ -116,7 +116,8 @@ impl Transform {
     }
 
     pub(super) fn scratch_bytes(&self) -> usize {
-        self.workspace_bytes + self.to_real.as_ref().map_or(0, |(.., spectrum)| spectrum.bytes())
+        let copied = self.to_real.as_ref().filter(|(_, fft, _)| !fft.padded);
+        self.workspace_bytes + copied.map_or(0, |(.., spectrum)| spectrum.bytes())
     }
 
     /// # Safety
@@ -127,8 +128,11 @@ impl Transform {
         unsafe {
             if let Some((helpers, fft, spectrum)) = &self.to_real {
                 // This kind overwrites its input, and trusts it to be a real signal's spectrum.
-                let copy = call.scratch(spectrum.bytes())?;
-                call.stream.copy(copy, input, spectrum.bytes())?;
+                let copy =
+                    if fft.padded { call.results[0] } else { call.scratch(spectrum.bytes())? };
+                if copy != input {
+                    call.stream.copy(copy, input, spectrum.bytes())?;
+                }
                 helpers.make_hermitian(call.stream, copy, input, spectrum, &fft.lengths)?;
                 input = copy;
             }

@@ -14,7 +14,7 @@ fn transforms_are_right_and_ignore_what_no_real_signal_has() {
         [&[1], &[2], &[64], &[15], &[131], &[6, 8], &[5, 7], &[4, 1], &[3, 4, 6], &[2, 1, 5]];
     let mut cases = Vec::new();
     for (kind, lengths) in kinds.into_iter().flat_map(|kind| lengths.map(|l| (kind, l))) {
-        let fft = Fft { kind, lengths: lengths.into(), normalised: false };
+        let fft = Fft { kind, lengths: lengths.into(), normalised: false, padded: false };
         cases.extend([DType::C64, DType::C128].map(|dtype| (dtype, fft.clone())));
     }
     for_each_case(cases, |cuda, (complex, fft)| {

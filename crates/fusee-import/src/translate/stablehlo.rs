@@ -210,7 +210,7 @@ fn fft(step: &Step) -> Result<Op> {
     let kind = step.choice("fft_type", &kinds)?;
     let lengths: Dims = step.dims("fft_length")?;
     let normalised = matches!(kind, Inverse | RealInverse);
-    Ok(Op::Routine(Box::new(Routine::Fft(Fft { kind, lengths, normalised }))))
+    Ok(Op::Routine(Box::new(Routine::Fft(Fft { kind, lengths, normalised, padded: false }))))
 }
 
 fn tuple_element(step: &Step) -> Result<Values> {

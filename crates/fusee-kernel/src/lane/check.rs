@@ -86,7 +86,7 @@ impl Checker<'_> {
             }
             Stmt::MultiplyInWarp(product) => {
                 self.read(product.operands())?;
-                self.define(product.results.into_iter(), defined)?;
+                self.define(product.results, defined)?;
                 product.factors != super::Factors::TensorFloat
             }
             Stmt::Fetch(accesses) => {

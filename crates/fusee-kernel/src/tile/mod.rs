@@ -3,6 +3,7 @@
 //! Views have become index arithmetic. Each expression knows the axes that it depends on, which
 //! fixes the loops that it stands in. A [`Schedule`] then says how each axis is walked.
 
+mod counting;
 mod folds;
 mod position;
 mod schedule;

@@ -7,6 +7,7 @@
 use fusee_graph::{DType, Elementwise, Graph, Op, Scalar, Value};
 use fusee_plan::{Columns, Fused, element_work};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::SmallVec;
 
 use super::position::Position;
 use super::{Axis, AxisSet, Cell, Expr, ExprId, Node, Role, Store, Tests, Tile, Variable};
@@ -279,8 +280,9 @@ impl<'a> Translator<'a> {
             Op::Scalar(scalar) => self.constant(*scalar),
             Op::Reshape(_) => self.element(node.args[0], site),
             Op::Elementwise(op) => {
-                let args = node.args.iter().map(|&arg| self.element(arg, site)).collect();
-                self.expr(Expr::Apply(*op, args), dtype)
+                let args: SmallVec<[ExprId; 3]> =
+                    node.args.iter().map(|&arg| self.element(arg, site)).collect();
+                self.apply(*op, &args, dtype)
             }
             Op::Reduce(..) | Op::ReduceWindow(..) | Op::Scan { .. } | Op::Dot(_) | Op::Conv(_) => {
                 let results = self.fold(node, site);

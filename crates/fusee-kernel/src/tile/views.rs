@@ -227,6 +227,9 @@ impl Translator<'_> {
         let (Variable::Clamped(data) | Variable::Bounded(data)) = variable else {
             unreachable!("an axis is not data")
         };
+        if let Some(index) = self.as_index(data, max as i64) {
+            return index;
+        }
         let node = self.tile.node(data);
         match (&node.expr, variable) {
             (Expr::Constant(known), Variable::Clamped(_)) => {
@@ -313,7 +316,8 @@ impl Translator<'_> {
             let role = unless_unique(!indexing.index_batch_dims.contains(&source), Role::Ordered);
             parts[dim] = self.domain_loop(shape[dim], role);
         }
-        for (&dim, along) in indexing.window_dims.iter().zip(indexing.table_window_dims(table_rank)) {
+        for (&dim, along) in indexing.window_dims.iter().zip(indexing.table_window_dims(table_rank))
+        {
             let role = unless_unique(indexing.indexed_dims.contains(&along), Role::Window);
             parts[dim] = self.domain_loop(shape[dim], role);
         }

@@ -227,9 +227,10 @@ impl Merger<'_> {
         let mut operands = [&early.operands[..], &late.operands].concat();
         operands.sort_unstable();
         operands.dedup();
-        let Some(rank) =
-            (operands.len() <= MAX_OPERANDS).then(|| self.make_adjacent(first, second)).flatten()
-        else {
+        let last = &self.graph.nodes()[self.units[late.members[0]].node];
+        let is_allowed = operands.len() <= MAX_OPERANDS
+            && crate::switches::Optional::Merging.may_change(&last.op, &last.location);
+        let Some(rank) = is_allowed.then(|| self.make_adjacent(first, second)).flatten() else {
             return false;
         };
 

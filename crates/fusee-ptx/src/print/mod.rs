@@ -91,8 +91,6 @@ enum Fixed {
     Scratch,
     /// Whether this is the first lane of its warp.
     Leader,
-    /// A one that the assembler cannot see through.
-    One,
 }
 
 struct Printer<'a> {
@@ -111,9 +109,7 @@ struct Printer<'a> {
     counts: [u32; Class::ALL.len()],
     labels: u32,
     scratch_alignment: usize,
-    fixed: [Option<Operand>; 5],
-    /// The exclusive ors of words so far.
-    mixes: u32,
+    fixed: [Option<Operand>; 4],
     addresses: Addresses,
     /// The accesses since the lanes of the warp last met.
     unordered: Touches,
@@ -137,7 +133,6 @@ impl<'a> Printer<'a> {
             labels: 0,
             scratch_alignment: 64,
             fixed: Default::default(),
-            mixes: 0,
             addresses: Addresses::default(),
             unordered: Touches::default(),
             in_loop: Touches::default(),
@@ -217,7 +212,6 @@ impl<'a> Printer<'a> {
             Fixed::Thread => (Class::Word, "mov.u32", "%tid.x".to_owned()),
             Fixed::Lane if self.function.warps == 1 => return self.fixed(Fixed::Thread),
             Fixed::Lane => (Class::Word, "and.b32", format!("{}, 31", self.fixed(Fixed::Thread))),
-            Fixed::One => (Class::Word, "mov.u32", "%nctaid.y".to_owned()),
             Fixed::Scratch => (Class::Word, "mov.u32", "scratch".to_owned()),
             Fixed::Leader => {
                 (Class::Flag, "setp.eq.s32", format!("{}, 0", self.fixed(Fixed::Lane)))

@@ -172,7 +172,10 @@ pub(super) fn fft(g: &mut Generator) -> Option<Values> {
     }
     let x = g.b.convert(x, if kind == RealForward { complex.real() } else { complex });
     let normalised = matches!(kind, Inverse | RealInverse);
-    g.add(Op::Routine(Box::new(Routine::Fft(Fft { kind, lengths, normalised }))), &[x])
+    g.add(
+        Op::Routine(Box::new(Routine::Fft(Fft { kind, lengths, normalised, padded: false }))),
+        &[x],
+    )
 }
 
 /// Well-conditioned matrices: each column has one real entry, at the row that `rows` names, that

@@ -134,3 +134,31 @@ fn tallies_sum_columns_beside_rows_and_points() {
         ));
     }
 }
+
+#[test]
+fn integers_from_iota_wrap_and_clamp_as_any_others_do() {
+    check(
+        "(%x: tensor<40xi32>) -> (tensor<40xi8>, tensor<40xui64>, tensor<40xi32>, tensor<40xi32>) {
+          %short = stablehlo.iota dim = 0 : tensor<40xi8>
+          %seven = stablehlo.constant dense<7> : tensor<40xi8>
+          %wrapped = stablehlo.multiply %short, %seven : tensor<40xi8>
+          %long = stablehlo.iota dim = 0 : tensor<40xui64>
+          %large = stablehlo.constant dense<1000000000> : tensor<40xui64>
+          %half = stablehlo.constant dense<32> : tensor<40xui64>
+          %counter = stablehlo.multiply %long, %large : tensor<40xui64>
+          %high = stablehlo.shift_right_logical %counter, %half : tensor<40xui64>
+          %i = stablehlo.iota dim = 0 : tensor<40xi32>
+          %last = stablehlo.constant dense<39> : tensor<40xi32>
+          %back = stablehlo.subtract %last, %i : tensor<40xi32>
+          %past = stablehlo.add %i, %i : tensor<40xi32>
+          %reversed = \"stablehlo.gather\"(%x, %back) {slice_sizes = array<i64: 1>,
+            dimension_numbers = #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0],
+            index_vector_dim = 1>} : (tensor<40xi32>, tensor<40xi32>) -> tensor<40xi32>
+          %clamped = \"stablehlo.gather\"(%x, %past) {slice_sizes = array<i64: 1>,
+            dimension_numbers = #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0],
+            index_vector_dim = 1>} : (tensor<40xi32>, tensor<40xi32>) -> tensor<40xi32>
+          return %wrapped, %high, %reversed, %clamped
+            : tensor<40xi8>, tensor<40xui64>, tensor<40xi32>, tensor<40xi32>
+        }",
+    );
+}
