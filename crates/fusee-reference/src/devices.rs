@@ -7,13 +7,16 @@ use fusee_graph::{DType, Error, Exchange, Graph, Literal, Result, Scalar, Type, 
 
 use crate::{Outside, Sums, interpret};
 
+/// Bytes on their way, with the program's channel if they are on one.
+type Piece = (Option<u64>, Vec<u8>);
+
 /// One device's ends of the channels, by the position of the other end.
 pub(crate) struct Device {
     position: usize,
-    outgoing: Vec<Sender<(Option<u64>, Vec<u8>)>>,
-    incoming: Vec<Receiver<(Option<u64>, Vec<u8>)>>,
-    /// Pieces that came before their turn, with their senders and the program's channels.
-    early: RefCell<Vec<(usize, Option<u64>, Vec<u8>)>>,
+    outgoing: Vec<Sender<Piece>>,
+    incoming: Vec<Receiver<Piece>>,
+    /// Pieces that came before their turn, with their senders.
+    early: RefCell<Vec<(usize, Piece)>>,
 }
 
 /// Each device's results of `graph`, given each device's arguments.
@@ -77,13 +80,13 @@ impl Device {
     fn receive(&self, peer: usize, channel: Option<u64>) -> Result<Vec<u8>> {
         let mut early = self.early.borrow_mut();
         loop {
-            if let Some(at) = early.iter().position(|(from, on, _)| (*from, *on) == (peer, channel))
+            if let Some(at) =
+                early.iter().position(|(from, (on, _))| (*from, *on) == (peer, channel))
             {
-                return Ok(early.remove(at).2);
+                return Ok(early.remove(at).1.1);
             }
             let ended = |_| Error::invalid(format!("device {peer} ended before an exchange"));
-            let (on, piece) = self.incoming[peer].recv().map_err(ended)?;
-            early.push((peer, on, piece));
+            early.push((peer, self.incoming[peer].recv().map_err(ended)?));
         }
     }
 }
