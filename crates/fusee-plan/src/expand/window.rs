@@ -175,7 +175,7 @@ pub(super) fn select_and_scatter(
     let terms = overlaps.iter().fold(1usize, |terms, &n| terms.saturating_mul(n));
     let plain = |w: &Window| w.low >= 0 && w.dilation == 1 && w.input_dilation == 1;
     let asks = terms <= MOST_OVERLAPS && windows.iter().all(plain);
-    let Some((op, identity)) = scatter.as_monoid().filter(|_| asks) else {
+    let Some((op, _)) = scatter.as_monoid().filter(|_| asks) else {
         let positions = positions(b, &shape, &(0..shape.len()).collect::<Dims>());
         let chosen = choose(b, windows, select, x, positions);
         return scatter_flat(b, result, chosen, source, scatter);
@@ -189,9 +189,9 @@ pub(super) fn select_and_scatter(
         let back: Dims = steps.iter().zip(&overlaps).map(|(step, n)| term / step % n).collect();
         let [chosen, source] = [chosen, source].map(|v| spread(b, v, windows, &back, &shape));
         let is_chosen = b.compare(Direction::Eq, chosen, positions);
-        let nothing = b.full(&shape, identity);
-        let share = b.select(is_chosen, source, nothing);
-        result = b.binary(op, result, share);
+        // A complex one is no identity for signed zeros and infinities, so the rest stay untouched.
+        let combined = b.binary(op, result, source);
+        result = b.select(is_chosen, combined, result);
     }
     result
 }
