@@ -44,13 +44,22 @@ impl Client {
         devices: impl Iterator<Item = (impl runtime::Device, Option<Cuda>)>,
         options: &Options,
     ) -> Result<Self> {
-        let pass = |name: &String| name.parse().map_err(|error| Error::invalid(format!("FUSEE_DISABLE: {error}")));
-        let disabled: std::sync::Arc<[_]> = options.disabled_passes.iter().map(pass).collect::<Result<_>>()?;
+        let pass = |name: &String| {
+            name.parse().map_err(|error| Error::invalid(format!("FUSEE_DISABLE: {error}")))
+        };
+        let disabled: std::sync::Arc<[_]> =
+            options.disabled_passes.iter().map(pass).collect::<Result<_>>()?;
         let devices = devices.map(|(device, cuda)| {
             let arch =
                 device.info().compute_capability.and_then(|(major, minor)| Arch::new(major, minor));
             let dump = options.dump.as_deref().map(Into::into);
-            Device { queue: Queue::new(device), cuda, target: Target(arch), dump, disabled: disabled.clone() }
+            Device {
+                queue: Queue::new(device),
+                cuda,
+                target: Target(arch),
+                dump,
+                disabled: disabled.clone(),
+            }
         });
         Ok(Self { devices: devices.collect() })
     }
