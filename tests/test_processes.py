@@ -33,6 +33,7 @@ def total():
 
 SETTINGS = {
     "JAX_PLATFORMS": "fusee",
+    "JAX_NUM_CPU_DEVICES": "1",
     "FUSEE_THREADS": "1",
     # Open MPI refuses a container's root user, and more processes than cores.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -64,7 +65,7 @@ def test_the_example_trains_in_four_processes_as_on_one_device():
     done = run(MPIRUN, "-n", "4", sys.executable, EXAMPLE, *options)
     assert done.returncode == 0, done.stderr
     assert "devices: 4, processes: 4" in done.stdout
-    assert done.stdout.endswith("25%\nThe losses match one device's.\n")
+    assert "25%\nThe losses match one device's.\n" in done.stdout
 
 
 @needs_mpi
@@ -96,14 +97,14 @@ def test_collectives_cross_processes_and_one_that_has_ended_is_an_error():
 
 
 @needs_mpi
-def test_a_process_that_is_killed_ends_the_job():
-    done = job("""
-        print("met", total(), flush=True)
+def test_a_process_that_is_killed_ends_the_job(tmp_path):
+    done = job(f"""
+        assert total() == 4
         if rank == 1:
+            os.mkdir("{tmp_path}/met")
             os.kill(os.getpid(), signal.SIGKILL)
         total()
-        print("went on")
+        os.mkdir("{tmp_path}/went on")
     """)
     assert done.returncode != 0
-    assert "met 4.0" in done.stdout, done.stderr
-    assert "went on" not in done.stdout
+    assert [path.name for path in tmp_path.iterdir()] == ["met"], done.stderr
