@@ -164,3 +164,24 @@ def test_a_loop_goes_on_while_any_device_is_wanted_and_then_stops():
     loop(-1)(X)
     gc.collect()
     np.testing.assert_array_equal(on_each(total)(X), TOTALS)
+
+
+def test_the_text_of_a_sharded_program_is_what_each_device_runs():
+    def body(x):
+        def step(carry, row):
+            return lax.cond(row[0] > 2, jnp.sin, jnp.sort, carry @ jnp.outer(row, row)), row[::-1]
+
+        total, rows = lax.scan(step, x[0], x)
+        return lax.psum(total, "x") + jnp.pad(jnp.cumsum(rows, 1), ((1, 0), (0, 0))).sum(0) + x
+
+    text = on_each(body).lower(X).compile().as_text()
+    assert "f32[2,4]" in text
+    assert "f32[8,4]" not in text
+    assert all(word in text for word in ["while(", "conditional(", "sort(", "dot(", "all-"])
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_program_with_a_sharding_constraint_has_a_text(count):
+    rows = NamedSharding(Mesh(jax.devices()[:count], "x"), P("x"))
+    f = jax.jit(lambda x: lax.with_sharding_constraint(x.astype(jnp.float8_e4m3fn) * 2, rows) > 1)
+    assert "multiply(" in f.lower(X).compile().as_text()

@@ -83,6 +83,10 @@ impl Device for Cuda {
         Ok(Some(Box::new(event)))
     }
 
+    fn stopwatch(&self) -> Result<Option<Box<dyn fusee_runtime::Stopwatch>>> {
+        Ok(Some(Box::new(crate::driver::Interval::start(&self.gpu)?)))
+    }
+
     fn link(&self, team: &Team, rank: usize) -> Result<Option<Box<dyn Link>>> {
         Ok(Some(Box::new(NcclLink::new(&self.gpu, self.toolchain().dirs(), team, rank)?)))
     }

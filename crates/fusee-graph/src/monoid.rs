@@ -13,6 +13,10 @@ impl Binary {
         match (self, dtype.integer_range()) {
             // Only negative zero keeps the sign of a negative zero.
             (Binary::Add, None) if dtype.is_float() => exactly(-0.0),
+            (Binary::Add, None) if dtype.is_complex() => {
+                let part = Scalar::from_f64(dtype.real(), -0.0).bits;
+                Some(Scalar { dtype, bits: part << dtype.real().bits() | part })
+            }
             (Binary::Add | Binary::Or | Binary::Xor, _) => int(0),
             (Binary::Mul, _) => int(1),
             (Binary::And, _) => int(-1),

@@ -128,9 +128,10 @@ fn line<'a>(
     let mut line = Message::default().number(3, nanoseconds(origin, UNIX_EPOCH));
     let mut stream_free = origin;
     for span in spans {
-        let Some(&done) = span.done.get() else { continue };
+        let Some(&took) = span.took.get() else { continue };
         let is_queued = matches!(span.track, Track::Gpu(_));
         let start = if is_queued { span.issued.max(stream_free) } else { span.issued };
+        let done = start + took;
         stream_free = done;
 
         let name = span.step.as_ref().map_or(&span.program, |(name, _)| name);

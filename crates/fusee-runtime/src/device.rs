@@ -33,6 +33,15 @@ pub trait Fence: Send {
     }
 }
 
+/// Times a stretch of a device's stream by the device's own clock.
+pub trait Stopwatch: Send {
+    /// Ends the stretch at the stream's present end.
+    fn stop(&self) -> Result<()>;
+
+    /// How long the stretch took, once it is done.
+    fn elapsed(&self) -> Result<std::time::Duration>;
+}
+
 /// A processor and its memory.
 ///
 /// All work goes into one stream, and takes effect in the order of the calls. A CPU does the work
@@ -96,6 +105,11 @@ pub trait Device: Send + Sync + 'static {
 
     /// Marks the stream's present end. `None` means that work finishes before its call returns.
     fn fence(&self) -> Result<Option<Box<dyn Fence>>> {
+        Ok(None)
+    }
+
+    /// Starts a stopwatch at the stream's present end, if the device works behind the host's back.
+    fn stopwatch(&self) -> Result<Option<Box<dyn Stopwatch>>> {
         Ok(None)
     }
 

@@ -26,7 +26,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use buffer::{Buffer, Contents, checked_bytes};
 pub use cluster::{Cluster, Remote, Store};
-pub use device::{Code, Device, DeviceInfo, Dump, Fence, Recorder, Recording};
+pub use device::{Code, Device, DeviceInfo, Dump, Fence, Recorder, Recording, Stopwatch};
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use event::Event;
 pub use executable::{Argument, Call, Executable, Execution, Footprint};

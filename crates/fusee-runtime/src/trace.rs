@@ -1,12 +1,11 @@
 //! A record, for profilers, of when each call and each of its steps ran.
 //!
-//! A step ends when the device reaches a fence behind it, so tracing needs no help from a driver
-//! and leaves a GPU asynchronous. It does turn replay off, since a replay hides its steps.
+//! A GPU times each step itself, so tracing leaves it asynchronous. It does turn replay off, since a replay hides its steps.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::ThreadId;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fusee_graph::{Location, Op};
 use fusee_plan::{Kernel, Plan, Step};
@@ -44,8 +43,8 @@ pub struct Span {
     pub identity: usize,
     /// When it was issued. On a GPU it may then have waited for earlier work.
     pub issued: SystemTime,
-    /// When it was done, if it is yet.
-    pub done: Arc<OnceLock<SystemTime>>,
+    /// How long it took, once it is done.
+    pub took: Arc<OnceLock<Duration>>,
 }
 
 /// Starts a new record, for all devices.
@@ -75,16 +74,26 @@ pub(crate) fn record(
     }
     let identity = step.map_or(0, identity);
     let step = step.map(|step| describe(&loaded.plan, step));
-    let (issued, done) = (SystemTime::now(), Arc::<OnceLock<_>>::default());
+    let stopwatch = loaded.queue.device().stopwatch()?;
+    let (issued, took) = (SystemTime::now(), Arc::<OnceLock<_>>::default());
     issue()?;
-    let end = Arc::clone(&done);
+    stopwatch.iter().try_for_each(|stopwatch| stopwatch.stop())?;
+    let end = Arc::clone(&took);
     loaded.queue.mark()?.on_ready(move |_| {
-        end.get_or_init(SystemTime::now);
+        let on_device = stopwatch.and_then(|stopwatch| stopwatch.elapsed().ok());
+        end.get_or_init(|| on_device.or(issued.elapsed().ok()).unwrap_or_default());
     });
     let info = loaded.queue.device().info();
     let thread = Track::Thread(std::thread::current().id());
     let track = if info.is_host { thread } else { Track::Gpu(info.ordinal) };
-    lock(&SPANS).push(Span { track, program: loaded.plan.name.clone(), step, identity, issued, done });
+    lock(&SPANS).push(Span {
+        track,
+        program: loaded.plan.name.clone(),
+        step,
+        identity,
+        issued,
+        took,
+    });
     Ok(())
 }
 

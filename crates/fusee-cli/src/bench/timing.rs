@@ -1,9 +1,9 @@
 //! Times calls of one executable, whole and step by step.
 
 use std::collections::HashMap;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use fusee::internal::trace::{self, Track};
+use fusee::internal::trace;
 use fusee::internal::{self, Result};
 use fusee::{Buffer, Device, Executable};
 use fusee_graph::Literal;
@@ -86,17 +86,10 @@ impl<'e> Bench<'e> {
             let spans = trace::stop();
             outcome?;
             let mut sums = HashMap::<usize, (f64, f64)>::new();
-            let mut free = SystemTime::UNIX_EPOCH;
             for span in spans.iter().filter(|span| span.step.is_some()) {
-                let done = *span.done.wait();
-                // A GPU starts a step when it has been issued, and the one before it is done.
-                let start = match span.track {
-                    Track::Gpu(_) => span.issued.max(std::mem::replace(&mut free, done)),
-                    Track::Thread(_) => span.issued,
-                };
                 let (runs, seconds) = sums.entry(span.identity).or_default();
                 *runs += 1.0;
-                *seconds += done.duration_since(start).unwrap_or_default().as_secs_f64();
+                *seconds += span.took.wait().as_secs_f64();
             }
             for (step, (runs, seconds)) in sums {
                 samples.entry(step).or_insert((runs, Vec::new())).1.push(seconds);

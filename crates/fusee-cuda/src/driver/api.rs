@@ -54,6 +54,7 @@ entry_points! {
         create_event = "cuEventCreate"(event: *mut Handle, flags: u32);
         record_event = "cuEventRecord"(event: Handle, stream: Handle);
         synchronize_event = "cuEventSynchronize"(event: Handle);
+        event_time = "cuEventElapsedTime"(milliseconds: *mut f32, start: Handle, end: Handle);
         query_event = "cuEventQuery"(event: Handle);
         destroy_event = "cuEventDestroy_v2"(event: Handle);
 

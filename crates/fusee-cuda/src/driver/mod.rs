@@ -22,7 +22,7 @@ pub(crate) use self::graph::{Control, Draft, End, Graph};
 use self::link::Build;
 pub(crate) use self::module::{Function, Module};
 pub(crate) use self::scratch::Scratch;
-pub(crate) use self::stream::{Event, Stream};
+pub(crate) use self::stream::{Event, Interval, Stream};
 pub(crate) use self::transfer::Route;
 use self::transfer::Staging;
 use crate::kernels::Loaded;

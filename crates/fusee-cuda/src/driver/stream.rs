@@ -60,14 +60,15 @@ pub(crate) struct Event {
 impl Event {
     /// An event that counts as reached until it is first recorded.
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        Self::with_flags(context, api::EVENT_DISABLE_TIMING)
+    }
+
+    fn with_flags(context: &Arc<Context>, flags: u32) -> Result<Self> {
         let api = &context.api;
         context.enter()?;
         // SAFETY: the entry points belong together.
-        let event = unsafe {
-            Owned::new(api.destroy_event, |event| {
-                api.create_event(event, api::EVENT_DISABLE_TIMING)
-            })
-        }?;
+        let event =
+            unsafe { Owned::new(api.destroy_event, |event| api.create_event(event, flags)) }?;
         Ok(Self { event, context: context.clone() })
     }
 
@@ -75,6 +76,32 @@ impl Event {
     pub(crate) fn record(&self, stream: Stream) -> Result<()> {
         // SAFETY: the event and the stream are alive, and of one context.
         unsafe { self.context.api.record_event(self.event.raw, stream.raw) }
+    }
+}
+
+/// Two points in the GPU's stream, which the card notes the times of.
+pub(crate) struct Interval([Event; 2], Arc<Gpu>);
+
+impl Interval {
+    /// Starts at the present end of the stream.
+    pub(crate) fn start(gpu: &Arc<Gpu>) -> Result<Self> {
+        let events = [Event::with_flags(&gpu.context, 0)?, Event::with_flags(&gpu.context, 0)?];
+        events[0].record(gpu.stream()?)?;
+        Ok(Self(events, Arc::clone(gpu)))
+    }
+}
+
+impl fusee_runtime::Stopwatch for Interval {
+    fn stop(&self) -> Result<()> {
+        self.0[1].record(self.1.stream()?)
+    }
+
+    fn elapsed(&self) -> Result<std::time::Duration> {
+        let ([start, end], mut milliseconds) = (&self.0, 0.0);
+        end.wait()?;
+        // SAFETY: both events are alive, and keep times.
+        unsafe { end.context.api.event_time(&mut milliseconds, start.event.raw, end.event.raw) }?;
+        Ok(std::time::Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 }
 

@@ -49,7 +49,9 @@ pub(crate) fn expand(
             Some(scatter::make_unique(b, scatter, args))
         }
         Op::Routine(routine) => match &**routine {
-            Routine::Fft(fft) if fft.normalised => Some(one(fft::normalise(b, fft, args[0], target))),
+            Routine::Fft(fft) if fft.normalised => {
+                Some(one(fft::normalise(b, fft, args[0], target)))
+            }
             Routine::Linalg { kind, column_major: false } => linalg::expand(b, *kind, args, target),
             _ => None,
         },

@@ -57,6 +57,12 @@ fn proper_dims(shape: &[usize]) -> Dims {
     (0..shape.len()).filter(|&dim| shape[dim] != 1).collect()
 }
 
+/// What `permutation` does to the dimensions of `shape` whose extent is not 1.
+fn squeezed(permutation: &[usize], shape: &[usize]) -> Dims {
+    let proper = proper_dims(shape);
+    permutation.iter().filter_map(|dim| proper.binary_search(dim).ok()).collect()
+}
+
 /// The operand of the broadcast that gives `x`, and where its dimensions go.
 fn broadcast_source(b: &Builder, x: Value) -> Option<(Value, Dims)> {
     let node = b.node(x);
@@ -127,6 +133,19 @@ fn of_transpose(b: &mut Builder, x: Value, permutation: &[usize]) -> Option<Valu
         Op::Transpose(inner) => Some(emit(b, Op::Transpose(pick(inner, permutation)), &args)),
         Op::Broadcast { dims, .. } => {
             Some(broadcast(b, args[0], &shape, &pick(&inverse(permutation), dims)))
+        }
+        // Extents of 1 that come or go between two transposes do not keep them apart.
+        Op::Reshape(_) => {
+            let (between, node) = (b.shape(args[0]), b.node(args[0]));
+            let Op::Transpose(inner) = &node.op else { return None };
+            if pick(&between, &proper_dims(&between)) != pick(&from, &proper_dims(&from)) {
+                return None;
+            }
+            let (source, first) = (node.args[0], b.shape(node.args[0]));
+            let order = pick(&squeezed(inner, &first), &squeezed(permutation, &from));
+            let source = reshape(b, source, &pick(&first, &proper_dims(&first)));
+            let moved = emit(b, Op::Transpose(order), &[source]);
+            Some(reshape(b, moved, &shape))
         }
         _ => None,
     }

@@ -37,7 +37,8 @@ impl Tiling {
     pub fn new(job: &Job) -> Tiling {
         let few = job.rows * job.candidates() <= FEW_KEYS;
         let most = if few { FEW_PER_THREAD } else { MOST_PER_THREAD };
-        let most_threads = MOST_THREADS.min(1 << (SHARED_BYTES / (most * job.layout().bytes())).ilog2());
+        let most_threads =
+            MOST_THREADS.min(1 << (SHARED_BYTES / (most * job.layout().bytes())).ilog2());
         let tiles = job.candidates().div_ceil(most_threads * most);
         let size = job.candidates().div_ceil(tiles);
         let threads = size.div_ceil(most).next_power_of_two();

@@ -109,7 +109,9 @@ impl Drop for Allocation {
             Extent::Empty => return,
             Extent::Block(block) => block,
             // SAFETY: the segment came from `acquire`, and its only user is being dropped.
-            Extent::Segment(bytes) => return unsafe { self.pool.0.source.release(self.address, bytes) },
+            Extent::Segment(bytes) => {
+                return unsafe { self.pool.0.source.release(self.address, bytes) };
+            }
         };
         self.pool.0.state.with(|state| {
             state.stats.in_use -= state.blocks.give_back(block);
@@ -152,7 +154,11 @@ impl Pool {
     /// Borrows `bytes`, or fails with [`ErrorKind::OutOfMemory`].
     pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
         if bytes == 0 {
-            return Ok(Allocation { pool: self.clone(), extent: Extent::Empty, address: self.0.alignment });
+            return Ok(Allocation {
+                pool: self.clone(),
+                extent: Extent::Empty,
+                address: self.0.alignment,
+            });
         }
         if !self.0.source.may_be_shared() {
             let address = self.0.source.acquire(bytes)?.ok_or_else(|| out_of_host_memory(bytes))?;

@@ -162,3 +162,25 @@ fn integers_from_iota_wrap_and_clamp_as_any_others_do() {
         }",
     );
 }
+
+#[test]
+fn a_complex_element_that_no_window_selects_keeps_its_negative_zero() {
+    check(
+        r#"(%x: tensor<17xcomplex<f32>>, %source: tensor<8xcomplex<f32>>) -> tensor<17xcomplex<f32>> {
+          %init = stablehlo.constant dense<(-1.0, -0.0)> : tensor<complex<f32>>
+          %y = "stablehlo.select_and_scatter"(%x, %source, %init) ({
+            ^bb0(%a: tensor<complex<f32>>, %b: tensor<complex<f32>>):
+              %ge = stablehlo.compare GE, %a, %b
+                : (tensor<complex<f32>>, tensor<complex<f32>>) -> tensor<i1>
+              stablehlo.return %ge : tensor<i1>
+          }, {
+            ^bb0(%a: tensor<complex<f32>>, %b: tensor<complex<f32>>):
+              %sum = stablehlo.add %a, %b : tensor<complex<f32>>
+              stablehlo.return %sum : tensor<complex<f32>>
+          }) {window_dimensions = array<i64: 3>, window_strides = array<i64: 2>}
+            : (tensor<17xcomplex<f32>>, tensor<8xcomplex<f32>>, tensor<complex<f32>>)
+            -> tensor<17xcomplex<f32>>
+          return %y : tensor<17xcomplex<f32>>
+        }"#,
+    );
+}

@@ -207,7 +207,8 @@ fn merge_sorted(
     let carries = b.broadcast(carries, &shape, &other_dims(shape.len(), &[&[1]]));
 
     let (kept, place) = (chunked(b, kept), b.iota(DType::I32, &shape, 1));
-    let (is_head, continued) = (b.compare_int(Direction::Eq, place, 0), b.binary(op, carries, kept));
+    let (is_head, continued) =
+        (b.compare_int(Direction::Eq, place, 0), b.binary(op, carries, kept));
     let terms = b.select(is_head, continued, kept);
     let starts = differs_from_neighbour(b, keys, -1);
     let starts = b.reshape(starts, &[chunks, CHUNK]);
