@@ -108,8 +108,8 @@ impl Drop for Allocation {
         let block = match self.extent {
             Extent::Empty => return,
             Extent::Block(block) => block,
-            // SAFETY: the segment came from `acquire`, and its only user is being dropped.
             Extent::Segment(bytes) => {
+                // SAFETY: the segment came from `acquire`, and its only user is being dropped.
                 return unsafe { self.pool.0.source.release(self.address, bytes) };
             }
         };
