@@ -140,7 +140,8 @@ fn kernel(entry: &str) -> Result<Kernel, Problem> {
     let mut names = Names { parameters, ..Names::default() };
     let mut source = Vec::new();
     for mut statement in body.split(';').map(str::trim) {
-        while let Some((label, rest)) = statement.split_once(":\n") {
+        // An opcode may hold colons too, but only after a dot.
+        while let Some((label, rest)) = statement.split_once(':').filter(|s| !s.0.contains('.')) {
             names.labels.insert(label, source.len());
             statement = rest.trim_start();
         }
