@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import functools
 import importlib
+import os
 import re
 import struct
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib.version
 from jax._src import config, distributed, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import windowed_reductions
@@ -55,6 +57,31 @@ def create_client(library: Path, options: Mapping[str, Any]) -> Any:
     atexit.register(ctypes.CDLL(str(library)).fusee_leave)
     place = {"node_id": job.process_id, "num_nodes": job.num_processes}
     return xla_client.make_c_api_client(_PLUGIN, {**options, **place}, job.client)
+
+
+def refuse_compiling_after_fork(client: Any) -> None:
+    """Have `client` refuse to compile in a forked child, where that would never end.
+
+    Before 0.11, jaxlib compiles on threads that it starts with the client, and a child has none.
+    """
+    if jaxlib.version.__version_info__ >= (0, 11):
+        return
+
+    def guard(name: str) -> None:
+        original = getattr(_jax.Client, name)
+
+        def guarded(self: Any, *arguments: Any, **keywords: Any) -> Any:
+            if self is client:
+                raise RuntimeError(
+                    "a forked process cannot compile with jaxlib before 0.11: upgrade JAX, "
+                    "or start the process with `spawn` or `forkserver`"
+                )
+            return original(self, *arguments, **keywords)
+
+        setattr(_jax.Client, name, guarded)
+
+    for name in ["compile", "compile_and_load", "deserialize_executable"]:
+        os.register_at_fork(after_in_child=functools.partial(guard, name))
 
 
 def _mend_dlpack_copies() -> None:

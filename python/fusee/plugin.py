@@ -57,4 +57,6 @@ def _client(platform: str) -> Any:
         if "cuda" not in _jax.requested_platforms():
             _jax.keep_pooling_exact()
         options["library_dirs"] = os.pathsep.join(map(str, _paths.nvidia_library_dirs()))
-    return _jax.create_client(_paths.library(), options)
+    client = _jax.create_client(_paths.library(), options)
+    _jax.refuse_compiling_after_fork(client)
+    return client

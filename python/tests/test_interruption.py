@@ -79,23 +79,28 @@ def test_a_handler_of_the_users_lets_the_call_end(python):
 
 def test_a_forked_child_computes_or_is_told_why_not(python):
     script = """
-    import os, warnings
+    import os, signal, warnings
     warnings.simplefilter("ignore")
     count = jax.jit(lambda n: jax.lax.while_loop(lambda i: i < n, lambda i: i + 1, 0))
     count(5).block_until_ready()
     if os.fork() == 0:
+        signal.alarm(60)
         try:
-            print(count(7), jax.jit(lambda m: (m @ m).sum())(np.ones((256, 256), np.float32)))
+            print(count(7))
+            print(jax.jit(lambda m: (m @ m).sum())(np.ones((256, 256), np.float32)))
         except (RuntimeError, ValueError) as error:
             print(error)
         print(end="", flush=True)
         os._exit(0)
     assert os.wait()[1] == 0 and count(6) == 6
     """
-    on_cpu = jax.default_backend() == "cpu"
-    assert ("7 1.6777216e+07" if on_cpu else "a forked process cannot use the GPU") in python(
-        script
-    )
+    if jax.default_backend() != "cpu":
+        expected = "a forked process cannot use the GPU"
+    elif jax.__version_info__ < (0, 11):
+        expected = "7\na forked process cannot compile with jaxlib before 0.11"
+    else:
+        expected = "7\n1.6777216e+07"
+    assert expected in python(script)
 
 
 def test_a_result_that_is_unfinished_at_a_fork_fails_in_the_child(python, on_cpu):
@@ -110,7 +115,7 @@ def test_a_result_that_is_unfinished_at_a_fork_fails_in_the_child(python, on_cpu
         try:
             np.asarray(waiting)
         except jax.errors.JaxRuntimeError as error:
-            print(spin(np.zeros(2**18, np.int32), 2)[-1], error, flush=True)
+            print(np.asarray(spin(np.zeros(2**18, np.int32), 2))[-1], error, flush=True)
         os._exit(0)
     assert os.wait()[1] == 0
     """
