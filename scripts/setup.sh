@@ -1,9 +1,12 @@
 # shellcheck shell=bash
-# What the scripts share. Everything that they make stays in this checkout: .venv*, dist, target.
+# What the scripts share. All that they make stays in this checkout, and Git ignores it.
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export PIP_DISABLE_PIP_VERSION_CHECK=1
+
+WHEEL_TAG=manylinux_2_28
+ZIG=0.15.2
 
 step() {
     printf '\n==> %s\n' "$*"
@@ -31,21 +34,27 @@ environment() {
     local folder=$1 python=$2
     shift 2
     "$folder/bin/python" -m pip --version >/dev/null 2>&1 || "$python" -m venv --clear "$folder"
-    "$folder/bin/python" -m pip install --quiet "$@"
+    # Most modules are never imported, and compiling them all is half of pip's time.
+    "$folder/bin/python" -m pip install --quiet --no-compile "$@"
 }
 
-# Builds the wheel into dist/, with the tools in .venv.
+# Builds the wheel into dist/, as `pip install .` would but for the linker. Zig links against
+# glibc 2.28 whatever this machine has, so that the wheel serves any Linux of 2018 or later.
 build_wheel() {
     step "Building the wheel (the first build takes some minutes)"
-    environment .venv "$PYTHON" "maturin>=1.9,<2" cffi
+    environment .venv "$PYTHON" "maturin>=1.9,<2" cffi "ziglang==$ZIG"
+    "$PYTHON" scripts/licences.py >LICENSE-THIRD-PARTY
     rm -f dist/fusee-*.whl
-    .venv/bin/maturin build --release --locked --interpreter .venv/bin/python --out dist
+    PATH=$PWD/.venv/bin:$PATH \
+        CARGO_ZIGBUILD_CACHE_DIR=$PWD/target/zig ZIG_GLOBAL_CACHE_DIR=$PWD/target/zig \
+        MATURIN_PEP517_ARGS="--locked --zig --compatibility $WHEEL_TAG" \
+        python -m pip wheel --verbose --no-build-isolation --no-deps --wheel-dir dist .
 }
 
 # install_wheel FOLDER: installs the wheel, in place of any earlier build of the same version.
 install_wheel() {
-    "$1/bin/python" -m pip install --quiet --force-reinstall --no-deps dist/fusee-*.whl
-    "$1/bin/python" -m pip install --quiet dist/fusee-*.whl
+    environment "$1" "$PYTHON" --force-reinstall --no-deps dist/fusee-*.whl
+    environment "$1" "$PYTHON" dist/fusee-*.whl
 }
 
 # Installs NVIDIA's ptxas, nvlink, fatbinary and cuobjdump into .venv, and tells the tests where.
@@ -62,5 +71,5 @@ has_llvm() {
     [[ -x /usr/lib/llvm-19/bin/clang-offload-bundler && -x /usr/lib/llvm-19/bin/ld.lld ]]
 }
 
-command -v cargo >/dev/null || fail "Fusee is built with Rust, and cargo is not on the PATH"
+cargo --version >/dev/null || fail "Fusee is built with Rust, and there is no working cargo on the PATH"
 PYTHON=$(find_python 11) || fail "Fusee needs Python 3.11 or newer, with its venv module"
