@@ -3,7 +3,10 @@
 use crate::{Class, DType, Error, Result};
 
 macro_rules! operations {
-    ($(#[$meta:meta])* $table:ident { $($variant:ident $name:literal [$($class:ident)*];)* }) => {
+    (
+        $(#[$meta:meta])*
+        $table:ident { $($variant:ident $name:literal [$($class:ident)*] $($newer:ident)?;)* }
+    ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum $table {
@@ -22,6 +25,11 @@ macro_rules! operations {
             /// The operation with this name.
             pub fn from_name(name: &str) -> Option<$table> {
                 match name { $($name => Some($table::$variant),)* _ => None }
+            }
+
+            /// Whether StableHLO 1.0 lacks the operation, so that older readers do not know it.
+            pub const fn is_newer(self) -> bool {
+                match self { $($table::$variant => !stringify!($($newer)?).is_empty(),)* }
             }
 
             /// Whether the operation is defined on `dtype`.
@@ -52,17 +60,17 @@ operations! {
         Rsqrt "rsqrt" [Float Complex];
         Cbrt "cbrt" [Float Complex];
         Exp "exponential" [Float Complex];
-        Exp2 "exp2" [Float Complex];
+        Exp2 "exp2" [Float Complex] newer;
         Expm1 "exponential_minus_one" [Float Complex];
         Log "log" [Float Complex];
-        Log2 "log2" [Float Complex];
+        Log2 "log2" [Float Complex] newer;
         Log1p "log_plus_one" [Float Complex];
         Logistic "logistic" [Float Complex];
         Sin "sine" [Float Complex];
         Cos "cosine" [Float Complex];
         Tan "tan" [Float Complex];
         Tanh "tanh" [Float Complex];
-        Erf "erf" [Float];
+        Erf "erf" [Float] newer;
     }
 }
 

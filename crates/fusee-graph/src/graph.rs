@@ -126,6 +126,12 @@ impl Graph {
         }
     }
 
+    /// How many elements are written to make `value`: those of the update, if it replaces a block.
+    pub fn written(&self, value: Value) -> usize {
+        let node = self.node(value);
+        self.ty(if node.op == Op::DynamicUpdateSlice { node.args[1] } else { value }).count()
+    }
+
     /// Whether running the graph does more than give its results.
     #[inline]
     pub fn has_effects(&self) -> bool {

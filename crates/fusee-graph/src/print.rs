@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::{Elementwise, Exchange, Graph, Op, Placement, Value};
+use crate::{Elementwise, Exchange, Graph, Op, Placement, Precision, Value};
 
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -56,6 +56,10 @@ impl<'a, W: Write> Printer<'a, W> {
             for region in node.op.regions() {
                 self.out.write_char(' ')?;
                 self.region(&node.op, region, depth + 1)?;
+            }
+            if let Op::Sweep(sweep) = &node.op {
+                self.out.write_char(' ')?;
+                self.graph(&sweep.body, depth + 1)?;
             }
             match node.location.as_str() {
                 Some(line) if self.with_locations => writeln!(self.out, "  // {line}")?,
@@ -123,7 +127,16 @@ fn attributes(op: &Op) -> Option<String> {
         Op::Gather(indexing, _) => format!("{indexing:?}"),
         Op::Scatter(scatter) => format!("{:?} unique={}", scatter.indexing, scatter.unique),
         Op::ReduceWindow(windows, _) | Op::SelectAndScatter(windows, _) => format!("{windows:?}"),
-        Op::Dot(dot) => format!("batch={:?} contracted={:?}", dot.batch, dot.contracted),
+        Op::Dot(dot) => {
+            let precision = if dot.precision == Precision::Highest { " highest" } else { "" };
+            format!("batch={:?} contracted={:?}{precision}", dot.batch, dot.contracted)
+        }
+        Op::Spread(spread) => {
+            format!(
+                "tasks={} updated={} stacked={:?}",
+                spread.count, spread.updated, spread.stacked
+            )
+        }
         Op::Conv(conv) => format!("{conv:?}"),
         Op::Sweep(sweep) => sweep.to_string(),
         Op::Routine(routine) => format!("{routine:?}"),

@@ -188,6 +188,26 @@ impl fmt::Display for Sweep {
                 Fold::Weighted { .. } => " weighted",
             })?;
         }
-        self.band.iter().try_for_each(|band| write!(f, " band={}..{}", band.start, band.end))
+        if let Some(band) = &self.band {
+            write!(f, " band={}..{}", band.start, band.end)?;
+        }
+        let terms: Vec<String> = self.terms.iter().map(Term::to_string).collect();
+        write!(f, " of [{}]", terms.join(", "))
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Term::Product([row, column]) => {
+                write!(f, "product(#{}, #{})", row.view.tensor, column.view.tensor)
+            }
+            Term::Load(view) => write!(f, "load(#{})", view.tensor),
+            Term::Batch(position) => write!(f, "batch({position})"),
+            Term::Row => f.write_str("row"),
+            Term::Column => f.write_str("column"),
+            Term::Before(limit) => write!(f, "before({limit})"),
+            Term::Peak => f.write_str("peak"),
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! Matrix units need that, and without them a product is several times slower. Padding with zeros
 //! and slicing the result change no value, and both fuse with their neighbours.
 
-use fusee_graph::{Builder, Dims, Dot, MatMul, Op, Routine, Scalar, Strided, Value, pick};
+use fusee_graph::{Builder, Dims, Dot, MatMul, Op, Routine, Scalar, Strided, Value};
 
 /// A product with all three extents at least this large costs more than copying its matrices.
 const WORTH_PADDING: usize = 128;
@@ -22,8 +22,7 @@ pub(crate) fn align_dot(
     }
     let shapes = [b.shape(args[0]), b.shape(args[1])];
     let free = [0, 1].map(|side| dot.free(side, shapes[side].len()));
-    let extent = |side: usize, dims: &[usize]| pick(&shapes[side], dims).iter().product::<usize>();
-    let (m, n, k) = (extent(0, &free[0]), extent(1, &free[1]), extent(0, &dot.contracted[0]));
+    let [_, m, n, k] = dot.extents(&shapes[0], &shapes[1]);
     let batch = dot.batch[0].len();
 
     if m.min(n).min(k) < WORTH_PADDING {

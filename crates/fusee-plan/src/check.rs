@@ -46,10 +46,6 @@ fn chosen(index: Name, options: &[Name]) -> Name {
     }
 }
 
-fn overlap(a: &Place, b: &Place) -> bool {
-    a.base == b.base && a.offset.max(b.offset) < (a.offset + a.bytes).min(b.offset + b.bytes)
-}
-
 /// Says how `plan`, before its loops become kernels, fails to compute `graph`.
 pub(crate) fn check(graph: &Graph, plan: &Plan) -> Result<(), String> {
     if let Err(Stop::Fault(fault)) = compare(graph, plan) { Err(fault) } else { Ok(()) }
@@ -74,8 +70,10 @@ fn compare(graph: &Graph, plan: &Plan) -> Result<(), Stop> {
             return Err(Stop::Fault(format!("result {at} holds another value")));
         }
     }
-    let wrong = || Stop::Fault("a condition or an effect reads another value".into());
-    (run.seen == seen).then_some(()).ok_or_else(wrong)
+    if run.seen != seen {
+        return Err(Stop::Fault("a condition or an effect reads another value".into()));
+    }
+    Ok(())
 }
 
 struct Run<'a> {
@@ -100,7 +98,9 @@ impl Run<'_> {
 
     fn graph(&mut self, graph: &Graph, args: &[Name]) -> Result<Vec<Name>, Stop> {
         self.steps += graph.nodes().len();
-        (self.steps <= BUDGET).then_some(()).ok_or(Stop::Unchecked)?;
+        if self.steps > BUDGET {
+            return Err(Stop::Unchecked);
+        }
         let mut names: Vec<Name> = Vec::new();
         for node in graph.nodes() {
             let mut operands: Vec<Name> = node.args.iter().map(|arg| names[arg.index()]).collect();
@@ -179,15 +179,16 @@ impl Run<'_> {
     ) -> Result<(), Stop> {
         let args = operands.iter().map(|place| self.read(place)).collect::<Result<Vec<_>, _>>()?;
         for (at, (result, value)) in results.iter().zip(compute(self, &args)?).enumerate() {
-            let clashes =
-                |(at, operand)| overlap(operand, result) && !(operand == result && may_share(at));
+            let clashes = |(at, operand)| {
+                Place::overlaps(operand, result) && !(operand == result && may_share(at))
+            };
             let is_writable = match result.base {
                 Base::Arena => result.offset + result.bytes <= self.plan.arena_bytes,
                 base => matches!(base, Base::Result(_)),
             };
             if result.bytes > 0 && !is_writable
                 || operands.iter().enumerate().any(clashes)
-                || results[..at].iter().any(|other| overlap(other, result))
+                || results[..at].iter().any(|other| other.overlaps(result))
             {
                 return Err(Stop::Fault(format!("{result:?} is written, but is not free")));
             }

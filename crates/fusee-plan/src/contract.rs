@@ -5,7 +5,7 @@
 
 use fusee_graph::{Binary, Builder, DType, Elementwise, Op, Unary, Value};
 
-use crate::passes::Site;
+use crate::rewrite::Site;
 
 pub(crate) fn concerns(op: &Op) -> bool {
     *op == Op::Elementwise(Elementwise::Binary(Binary::Mul))

@@ -9,7 +9,7 @@ use fusee_graph::{
 };
 use smallvec::SmallVec;
 
-use crate::passes::Site;
+use crate::rewrite::Site;
 use crate::{Epilogues, Target};
 
 /// A library works along rows, so shorter ones are better left to a kernel.

@@ -7,7 +7,7 @@
 
 use fusee_graph::{Builder, Conv, Dims, Op, Value, Values, inverse, other_dims, pick};
 
-use crate::passes::Site;
+use crate::rewrite::Site;
 
 /// Whether `op` is a convolution that gives an image whose channels are not last.
 pub(crate) fn concerns(op: &Op) -> bool {

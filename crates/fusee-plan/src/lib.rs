@@ -24,6 +24,7 @@ mod print;
 mod products;
 mod recognise;
 mod resident;
+mod rewrite;
 mod simplify;
 mod split;
 mod stage;
@@ -36,7 +37,7 @@ use fusee_graph::{Program, Result};
 pub use cost::{element_work, library_work, work};
 pub use fuse::Columns;
 pub use fuse::reasons::{Account, Stop, accounts};
-pub use passes::optimise;
+pub use passes::{PASSES, Pass, optimise};
 pub use plan::{
     Argument, Base, Fused, Inline, Kernel, LibraryCall, Output, POLL, Place, Plan, Resident, Step,
 };

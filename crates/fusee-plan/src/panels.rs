@@ -5,7 +5,7 @@
 use fusee_graph::{Builder, MatMul, Op, Routine, Strided, Value, Values};
 
 use crate::Target;
-use crate::passes::Site;
+use crate::rewrite::Site;
 
 /// With fewer rows the library reads the operand where it lies, and with more, its own packing
 /// costs little.
@@ -13,6 +13,10 @@ const ROWS: std::ops::RangeInclusive<usize> = 4..=256;
 /// A smaller operand stays in the nearest cache as it lies. The copy of a larger one would add too
 /// much to the program's memory.
 const BYTES: std::ops::RangeInclusive<usize> = (32 << 10)..=(4 << 20);
+
+pub(crate) fn concerns(op: &Op) -> bool {
+    matches!(op, Op::Routine(routine) if matches!(**routine, Routine::MatMul(_)))
+}
 
 /// The same product of a right operand in panels, if that operand is invariant in a loop.
 pub(crate) fn pack_invariant(

@@ -33,9 +33,7 @@ pub(crate) fn lower_dot(
 ) -> Option<Value> {
     let shapes = [b.shape(args[0]), b.shape(args[1])];
     let free = [0, 1].map(|side| dot.free(side, shapes[side].len()));
-    let extent = |side: usize, dims: &[usize]| pick(&shapes[side], dims).iter().product::<usize>();
-    let (batch, k) = (extent(0, &dot.batch[0]), extent(0, &dot.contracted[0]));
-    let (m, n) = (extent(0, &free[0]), extent(1, &free[1]));
+    let [batch, m, n, k] = dot.extents(&shapes[0], &shapes[1]);
     let shape =
         [pick(&shapes[0], &dot.batch[0]), pick(&shapes[0], &free[0]), pick(&shapes[1], &free[1])]
             .concat();
@@ -196,30 +194,20 @@ fn strided_view(b: &Builder, x: Value) -> (Value, usize, Dims) {
             let (source, offset, steps) = strided_view(b, node.args[0]);
             (source, offset, pick(&steps, permutation))
         }
-        Op::Broadcast { shape, dims }
-            if b.ty(node.args[0]).rank() == dims.len() && !dims.is_empty() =>
-        {
+        Op::Broadcast { shape, dims } if !dims.is_empty() => {
             let (source, offset, inner) = strided_view(b, node.args[0]);
-            let mut steps = Dims::from_elem(0, shape.len());
-            for (from, &dim) in
-                dims.iter().enumerate().filter(|&(from, _)| b.ty(node.args[0]).shape[from] != 1)
-            {
-                steps[dim] = inner[from];
+            let (from, mut steps) = (&b.ty(node.args[0]).shape, Dims::from_elem(0, shape.len()));
+            for dim in (0..dims.len()).filter(|&dim| from[dim] != 1) {
+                steps[dims[dim]] = inner[dim];
             }
             (source, offset, steps)
         }
         Op::Slice(ranges) if is_stored(node.args[0]) => {
             let whole = strides(&b.ty(node.args[0]).shape);
-            let offset = ranges.iter().zip(&whole).map(|(range, step)| range.start * step).sum();
-            (
-                node.args[0],
-                offset,
-                ranges
-                    .iter()
-                    .zip(&whole)
-                    .map(|(range, step)| range.stride.saturating_mul(*step))
-                    .collect(),
-            )
+            let along = || ranges.iter().zip(&whole);
+            let offset = along().map(|(range, step)| range.start * step).sum();
+            let steps = along().map(|(range, step)| range.stride.saturating_mul(*step)).collect();
+            (node.args[0], offset, steps)
         }
         _ => (x, 0, strides(&b.ty(x).shape)),
     }
@@ -246,10 +234,6 @@ fn layout(shape: &[usize], steps: &[usize], groups: [&Dims; 3]) -> Option<Stride
         (_, 1) => (row, 1),
         _ => (row, column),
     };
-    (column == 1 && row >= n || row == 1 && column >= m).then_some(Strided {
-        offset: 0,
-        batch,
-        row,
-        column,
-    })
+    let is_dense_enough = column == 1 && row >= n || row == 1 && column >= m;
+    is_dense_enough.then_some(Strided { offset: 0, batch, row, column })
 }

@@ -5,7 +5,7 @@ use fusee_graph::{
 };
 use smallvec::smallvec;
 
-use crate::passes::Site;
+use crate::rewrite::Site;
 
 /// A table at most this many times the size of its updates is cheaper to rebuild within a fused
 /// kernel than to update in a kernel of its own.

@@ -7,6 +7,7 @@ use fusee_graph::{Builder, DType, Location, Spread, Type};
 use crate::assign::Table;
 use crate::cost::work;
 use crate::stage::{Liveness, for_each_place, stage};
+use crate::switches::Optional;
 use crate::{Argument, Base, Fused, Inline, Kernel, Place, Plan, Resident, Step, Target};
 
 /// The most operations in line in a loop that cannot call the host. Such a device assembles one
@@ -106,22 +107,26 @@ impl Maker {
 
     /// The one kernel that does `step`, if that is a loop and `target` can run it whole.
     fn resident(&mut self, step: &Step, target: &Target) -> Option<Step> {
-        matches!(step, Step::While { .. } | Step::Repeat { .. }).then_some(())?;
-        crate::switches::Optional::Residence
-            .may_change_named("while", &Default::default())
-            .then_some(())?;
+        let is_loop = matches!(step, Step::While { .. } | Step::Repeat { .. });
+        if !is_loop || !Optional::Residence.may_change_named("while", &Location::default()) {
+            return None;
+        }
         let mut needs = Needs::default();
         let mut body = self.inline(std::slice::from_ref(step), &mut needs);
         let Needs { calls, size } = needs;
         let mut local_bytes = 0;
         if !target.resident_calls {
-            (calls.is_empty() && size <= MAX_CLOSED_SIZE).then_some(())?;
+            if !calls.is_empty() || size > MAX_CLOSED_SIZE {
+                return None;
+            }
             local_bytes = stage(&mut body, target.local_bytes, |_| {
                 Some(Liveness { before: true, after: true })
             });
         }
         let arguments = arguments(&mut body, target);
-        (target.resident_calls || arguments.len() <= MAX_CLOSED_BASES).then_some(())?;
+        if !target.resident_calls && arguments.len() > MAX_CLOSED_BASES {
+            return None;
+        }
         let place = |&Argument { base, bytes, .. }: &Argument| Place { base, offset: 0, bytes };
         let (kernel, args) = (self.kernels.len(), arguments.iter().map(place).collect());
         self.kernels.push(Kernel::Resident(Resident { arguments, tasks: 1, local_bytes, body }));

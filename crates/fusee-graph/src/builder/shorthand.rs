@@ -2,8 +2,8 @@
 
 use super::Builder;
 use crate::{
-    Binary, DType, Dims, Direction, Elementwise, Exchange, Graph, Literal, Op, Padding, Range,
-    Region, Result, Scalar, Type, Unary, Value, Values, ensure,
+    Binary, DType, Dims, Direction, Elementwise, Exchange, Graph, Indexing, Literal, Op, Padding,
+    Range, Region, Result, Scalar, Type, Unary, Value, Values, ensure, other_dims,
 };
 
 impl Builder {
@@ -157,6 +157,21 @@ impl Builder {
     #[track_caller]
     pub fn reduce(&mut self, op: Binary, x: Value, init: Value, dims: &[usize]) -> Value {
         self.add(Op::Reduce(dims.into(), Builder::combiner(op, self.dtype(x))), &[x, init])
+    }
+
+    /// The slices of `x` along `dim` at a list of `positions`.
+    #[track_caller]
+    pub fn take(&mut self, x: Value, dim: usize, positions: Value) -> Value {
+        let mut sizes = self.shape(x);
+        sizes[dim] = 1;
+        let indexing = Indexing {
+            window_dims: other_dims(sizes.len(), &[&[dim]]),
+            collapsed_dims: Dims::from_elem(dim, 1),
+            indexed_dims: Dims::from_elem(dim, 1),
+            index_vector_dim: 1,
+            ..Indexing::default()
+        };
+        self.add(Op::Gather(Box::new(indexing), sizes), &[x, positions])
     }
 
     /// The entry of `table` at this device's position, as an `i32` scalar.

@@ -8,6 +8,14 @@ impl Dot {
     pub fn free(&self, side: usize, rank: usize) -> Dims {
         other_dims(rank, &[&self.batch[side], &self.contracted[side]])
     }
+
+    /// `[batch, m, n, k]`, with operands of these shapes taken as batches of `m` by `k` and `k` by `n`
+    /// matrices.
+    pub fn extents(&self, lhs: &[usize], rhs: &[usize]) -> [usize; 4] {
+        let (rows, columns) = (self.free(0, lhs.len()), self.free(1, rhs.len()));
+        [(lhs, &self.batch[0]), (lhs, &rows), (rhs, &columns), (lhs, &self.contracted[0])]
+            .map(|(shape, dims)| pick(shape, dims).iter().product())
+    }
 }
 
 fn numeric(lhs: &Type, rhs: &Type, result: DType) -> Result<()> {

@@ -6,7 +6,7 @@ use fusee_graph::{
 
 use super::convolution::of_bytes;
 use crate::Target;
-use crate::passes::Site;
+use crate::rewrite::Site;
 
 /// Every whole number up to this is an `f32`.
 const EXACT_IN_F32: usize = 1 << 24;

@@ -37,11 +37,8 @@ impl Columns {
         let by_rows = graph.nodes().iter().any(|node| {
             matches!(node.op, Op::Reduce(..)) && count(node.result(0)) == shape.pieces * shape.rows
         });
-        let written = |result| match graph.node(result) {
-            node if node.op == Op::DynamicUpdateSlice => count(node.args[1]),
-            _ => count(result),
-        };
-        let stores_more = results().any(|result| written(result) != shape.pieces * shape.columns);
+        let stores_more =
+            results().any(|result| graph.written(result) != shape.pieces * shape.columns);
         (by_rows || stores_more).then_some((shape, by_rows))
     }
 

@@ -8,6 +8,8 @@ use fusee_graph::{
     Binary, Builder, Dims, Elementwise, Graph, Indexing, Node, Op, Routine, Value, other_dims,
 };
 
+use super::classes::{Classes, Fact, crossings};
+
 /// A class of dimensions that are tied.
 pub(super) type Axis = usize;
 
@@ -19,28 +21,41 @@ pub(super) struct Scope {
     pub inner: Vec<Vec<Scope>>,
 }
 
-#[derive(Default)]
+/// Whether some operation moves or combines elements along an axis.
+#[derive(Clone, Copy, Default)]
+struct Pinned(bool);
+
+impl Fact for Pinned {
+    fn and(self, other: Pinned) -> Pinned {
+        Pinned(self.0 || other.0)
+    }
+}
+
+/// The axes of a graph and its regions.
 pub(super) struct Axes {
-    parents: Vec<usize>,
+    /// For each dimension: its axis, and whether that is pinned.
+    axes: Vec<Axis>,
     pinned: Vec<bool>,
-    /// A dimension from each loop that runs while any member along it does.
-    ragged: Vec<usize>,
+    ragged: Vec<Axis>,
 }
 
 impl Axes {
     /// The axes within `graph`; `None` if it holds an operation that no task could run alone.
     pub fn of(graph: &Graph) -> Option<(Axes, Scope)> {
-        let mut axes = Axes::default();
-        let scope = axes.scope(graph, None)?;
-        for dim in 0..axes.parents.len() {
-            axes.parents[dim] = axes.find(dim);
-        }
+        let mut search = Search::default();
+        let scope = search.scope(graph, None)?;
+        let Search { mut dims, ragged } = search;
+        let axes = Axes {
+            axes: dims.members().map(|dim| dims.find(dim)).collect(),
+            pinned: dims.members().map(|dim| dims.fact(dim).0).collect(),
+            ragged: ragged.into_iter().map(|dim| dims.find(dim)).collect(),
+        };
         Some((axes, scope))
     }
 
     /// The axis of each dimension of `value`.
     pub fn along<'a>(&'a self, graph: &Graph, scope: &Scope, value: Value) -> &'a [Axis] {
-        &self.parents[scope.first[value.index()]..][..graph.ty(value).rank()]
+        &self.axes[scope.first[value.index()]..][..graph.ty(value).rank()]
     }
 
     pub fn is_pinned(&self, axis: Axis) -> bool {
@@ -49,33 +64,23 @@ impl Axes {
 
     /// Whether the members along `axis` may make different numbers of trips.
     pub fn is_ragged(&self, axis: Axis) -> bool {
-        self.ragged.iter().any(|&dim| self.parents[dim] == axis)
+        self.ragged.contains(&axis)
     }
+}
 
-    fn find(&mut self, mut dim: usize) -> Axis {
-        while self.parents[dim] != dim {
-            self.parents[dim] = self.parents[self.parents[dim]];
-            dim = self.parents[dim];
-        }
-        dim
-    }
+#[derive(Default)]
+struct Search {
+    dims: Classes<Pinned>,
+    /// A dimension from each loop that runs while any member along it does.
+    ragged: Vec<usize>,
+}
 
-    fn tie(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.find(a), self.find(b));
-        self.parents[a] = b;
-        self.pinned[b] |= self.pinned[a];
-    }
-
+impl Search {
     /// `spared` is a node that pins nothing.
     fn scope(&mut self, graph: &Graph, spared: Option<usize>) -> Option<Scope> {
         let mut scope = Scope { first: Vec::new(), inner: Vec::new() };
         for (index, node) in graph.nodes().iter().enumerate() {
-            for value in node.results() {
-                let first = self.parents.len();
-                scope.first.push(first);
-                self.parents.extend(first..first + graph.ty(value).rank());
-                self.pinned.resize(self.parents.len(), false);
-            }
+            scope.first.extend(node.results().map(|value| self.dims.add(graph.ty(value).rank())));
             let inner = match &node.op {
                 Op::While(_) | Op::Case(_) => self.control(graph, &scope, node)?,
                 _ if spared == Some(index) => Vec::new(),
@@ -87,24 +92,18 @@ impl Axes {
     }
 
     fn control(&mut self, graph: &Graph, scope: &Scope, node: &Node) -> Option<Vec<Scope>> {
-        let (operands, any) = match &node.op {
-            Op::While([condition, body]) => (&node.args[..], active_members(condition, body)),
-            _ => (&node.args[1..], None),
-        };
-        let is_loop = matches!(node.op, Op::While(_));
         let mut scopes = Vec::new();
         for (position, region) in node.op.regions().iter().enumerate() {
-            let is_condition = is_loop && position == 0;
-            let any = any.filter(|_| is_condition);
+            let any = match &node.op {
+                Op::While([condition, body]) if position == 0 => active_members(condition, body),
+                _ => None,
+            };
             let inner = self.scope(region, any.map(|_| region.node_index(region.results()[0])))?;
             self.ragged.extend(any.map(|active| inner.first[active.index()]));
-            let given = operands.iter().copied().zip(region.parameters());
-            let taken = node.results().zip(region.results()).filter(|_| !is_condition);
-            let carried = node.results().zip(region.parameters()).filter(|_| is_loop);
-            for (outside, inside) in given.chain(taken).chain(carried) {
-                for dim in 0..graph.ty(outside).rank() {
-                    self.tie(scope.first[outside.index()] + dim, inner.first[inside.index()] + dim);
-                }
+            for (outside, inside) in crossings(node, position) {
+                let (outer, within) = (scope.first[outside.index()], inner.first[inside.index()]);
+                (0..graph.ty(outside).rank())
+                    .for_each(|dim| self.dims.join(outer + dim, within + dim));
             }
             scopes.push(inner);
         }
@@ -116,31 +115,23 @@ impl Axes {
     fn operation(&mut self, graph: &Graph, scope: &Scope, node: &Node) -> Option<()> {
         let (ties, repeats) = ties(graph, node)?;
         let number = |(value, dim): Dim| scope.first[value.index()] + dim;
-        ties.iter().for_each(|&(a, b)| self.tie(number(a), number(b)));
+        ties.iter().for_each(|&(a, b)| self.dims.join(number(a), number(b)));
         if repeats {
             return Some(());
         }
-        // One value may be two operands, and be combined along a dimension as only one of them.
         let values = || node.args.iter().copied().chain(node.results());
-        let is_twice = |value| values().filter(|&other| other == value).count() > 1;
-        let one_role = !matches!(node.op, Op::Dot(_) | Op::Gather(..) | Op::Scatter(_));
-        for value in values() {
-            for dim in 0..graph.ty(value).rank() {
-                let ends = ties.iter().flat_map(|&(a, b)| [a, b]);
-                let is_tied = ends.clone().any(|end| end == (value, dim));
-                let is_contracted = |dot: &fusee_graph::Dot| {
-                    (0..2)
-                        .any(|side| node.args[side] == value && dot.contracted[side].contains(&dim))
-                };
-                let is_mixed = match &node.op {
-                    Op::Dot(dot) => is_contracted(dot),
-                    _ => !one_role && is_twice(value),
-                };
-                if !is_tied || is_mixed {
-                    let axis = self.find(number((value, dim)));
-                    self.pinned[axis] = true;
-                }
+        // One value may be two operands, and be combined along a dimension as only one of them.
+        let is_mixed = |(value, dim): Dim| match &node.op {
+            Op::Dot(dot) => {
+                (0..2).any(|side| node.args[side] == value && dot.contracted[side].contains(&dim))
             }
+            Op::Gather(..) | Op::Scatter(_) => values().filter(|&other| other == value).count() > 1,
+            _ => false,
+        };
+        let is_tied = |dim: Dim| ties.iter().any(|&(a, b)| a == dim || b == dim);
+        let dims = |value: Value| (0..graph.ty(value).rank()).map(move |dim| (value, dim));
+        for dim in values().flat_map(dims).filter(|&dim| !is_tied(dim) || is_mixed(dim)) {
+            self.dims.note(number(dim), Pinned(true));
         }
         Some(())
     }
@@ -267,7 +258,9 @@ pub(super) fn active_members(condition: &Graph, body: &Graph) -> Option<Value> {
     let is_any = *combiner == Builder::combiner(Binary::Or, condition.ty(active).dtype)
         && condition.splat(start)?.bits == 0
         && condition.ty(active).rank() == 1;
-    is_any.then_some(())?;
+    if !is_any {
+        return None;
+    }
 
     // The builder merges equal nodes, so the two graphs' flags are one value if they are equal.
     let mut b = Builder::new();

@@ -1,7 +1,10 @@
 //! Restructures loops, and finds how often a counted one runs.
 
 mod axes;
+mod batch;
+mod classes;
 mod products;
+mod residuals;
 mod shifts;
 mod spread;
 mod stacks;
@@ -12,6 +15,7 @@ use fusee_graph::{
 };
 use smallvec::smallvec;
 
+pub(crate) use self::residuals::drop_residuals;
 pub(crate) use self::stacks::turn_stacks;
 use crate::Target;
 use crate::passes::is_control_flow;
@@ -19,6 +23,7 @@ use crate::switches::Optional;
 
 /// A loop that may be restructured, in the graph as it was.
 struct Site<'a> {
+    graph: &'a Graph,
     node: &'a Node,
     /// How often each value of that graph is used.
     uses: &'a [u32],
@@ -35,19 +40,25 @@ impl Site<'_> {
 
 /// `graph` with its loops restructured, outermost first; `None` if nothing changed.
 pub(crate) fn restructure(graph: &Graph, target: &Target) -> Option<Region> {
-    restructure_within(graph, false, target)
+    rewrite_loops(graph, false, &|b, site, args| {
+        spread::spread(b, site, args, target)
+            .or_else(|| stencil::tile_in_time(b, site, args, target))
+            .or_else(|| products::batch_products(b, site, args, target))
+    })
 }
 
-fn restructure_within(graph: &Graph, in_loop: bool, target: &Target) -> Option<Region> {
+/// Gives the replacement of a loop whose operands have become these values, if it has one.
+type Rule<'a> = dyn Fn(&mut Builder, &Site, &[Value]) -> Option<Values> + 'a;
+
+/// `graph` with the outermost loops that `rule` can replace replaced; `None` if there are none.
+fn rewrite_loops(graph: &Graph, in_loop: bool, rule: &Rule) -> Option<Region> {
     graph.nodes().iter().find(|node| is_control_flow(&node.op))?;
     let (uses, mut b, mut changed) = (graph.use_counts(), Builder::new(), false);
     let parameters = b.parameters_like(graph, graph.parameters());
     let results = b.replay(graph, &parameters, |b, node, args| {
-        let (site, mut op) = (Site { node, uses: &uses, in_loop }, node.op.clone());
+        let (site, mut op) = (Site { graph, node, uses: &uses, in_loop }, node.op.clone());
         if let Op::While(_) = op
-            && let Some(results) = spread::spread(b, &site, args, target)
-                .or_else(|| stencil::tile_in_time(b, &site, args, target))
-                .or_else(|| products::batch_products(b, &site, args, target))
+            && let Some(results) = rule(b, &site, args)
             && Optional::Loops.may_change(&op, &node.location)
         {
             changed = true;
@@ -55,7 +66,7 @@ fn restructure_within(graph: &Graph, in_loop: bool, target: &Target) -> Option<R
         }
         let in_loop = in_loop || matches!(op, Op::While(_));
         for region in op.regions_mut().iter_mut().filter(|_| is_control_flow(&node.op)) {
-            if let Some(restructured) = restructure_within(region, in_loop, target) {
+            if let Some(restructured) = rewrite_loops(region, in_loop, rule) {
                 (*region, changed) = (restructured, true);
             }
         }
@@ -115,6 +126,7 @@ pub(crate) fn trip_count(
 #[derive(Clone, Copy)]
 struct Counter {
     position: usize,
+    start: i128,
     step: i128,
     trips: u64,
 }
@@ -138,11 +150,10 @@ impl Counter {
             Op::Elementwise(Elementwise::Binary(Binary::Sub)) => -1,
             _ => return None,
         };
-        let step = sign
-            * body
-                .splat(next.args[1])
-                .filter(|_| next.args[0] == body.parameters()[position])?
-                .to_int()?;
+        if next.args[0] != body.parameters()[position] {
+            return None;
+        }
+        let step = sign * body.splat(next.args[1])?.to_int()?;
         let distance = match direction {
             Direction::Lt if step > 0 => bound - start,
             Direction::Le if step > 0 => bound - start + 1,
@@ -151,10 +162,7 @@ impl Counter {
             _ => return None,
         };
         let trips = (distance.max(0) as u128).div_ceil(step.unsigned_abs());
-        (least..=greatest).contains(&(start + trips as i128 * step)).then_some(Counter {
-            position,
-            step,
-            trips: trips as u64,
-        })
+        let stays_in_range = (least..=greatest).contains(&(start + trips as i128 * step));
+        stays_in_range.then_some(Counter { position, start, step, trips: trips as u64 })
     }
 }

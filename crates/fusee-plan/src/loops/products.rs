@@ -34,29 +34,32 @@ pub(super) fn batch_products(
     };
     body.nodes().iter().find(is_large)?;
     let counter = Counter::of(b, condition, body, args)?;
-    let mut scan = Scan::new(body, counter);
-    scan.early = body.nodes().iter().filter(is_large).filter_map(|node| scan.early(node)).collect();
-    scan.find_totals(target);
+    let mut rounds = Rounds::new(body, counter);
+    rounds.early =
+        body.nodes().iter().filter(is_large).filter_map(|node| rounds.early(node)).collect();
+    rounds.find_totals(target);
 
-    let stacks = scan.early.iter().map(|early| early.product).chain(scan.stacked.iter().copied());
+    let stacks =
+        rounds.early.iter().map(|early| early.product).chain(rounds.stacked.iter().copied());
     let bytes: usize = stacks.map(|value| body.ty(value).bytes()).sum();
     let trips = usize::try_from(counter.trips).ok()?;
     let longest = (trips / LEAST_ROUNDS).min(MAX_STACKED_BYTES / bytes.max(1)).min(*ROUND.end());
-    (ROUND.contains(&longest) && (!scan.early.is_empty() || !scan.totals.is_empty()))
-        .then_some(())?;
+    if !ROUND.contains(&longest) || rounds.early.is_empty() && rounds.totals.is_empty() {
+        return None;
+    }
     // Trips that are left over need a loop of their own.
     let even = (longest / 2..=longest).rfind(|&length| trips.is_multiple_of(length));
-    scan.length = even.unwrap_or(longest);
+    rounds.length = even.unwrap_or(longest);
 
-    let zeros = scan.stacked.iter().map(|&value| scan.stack_type(value));
+    let zeros = rounds.stacked.iter().map(|&value| rounds.stack_type(value));
     let zeros: Values = zeros.map(|ty| b.full(&ty.shape, Scalar::from_int(ty.dtype, 0))).collect();
-    let (carried, invariant) = args.split_at(scan.carried());
-    let rounds = trips / scan.length;
-    let mut state = counted(b, rounds, &[carried, &zeros].concat(), invariant, |b, _, state| {
-        scan.round(b, state)
+    let (carried, invariant) = args.split_at(rounds.carried());
+    let count = trips / rounds.length;
+    let mut state = counted(b, count, &[carried, &zeros].concat(), invariant, |b, _, state| {
+        rounds.round(b, state)
     });
     state.truncate(carried.len());
-    if let left @ 1.. = trips % scan.length {
+    if let left @ 1.. = trips % rounds.length {
         state = counted(b, left, &state, invariant, |b, _, state| b.inline(body, state));
     }
     Some(state)
@@ -86,7 +89,8 @@ struct Total {
     source: Value,
 }
 
-struct Scan<'a> {
+/// A loop's body, and what leaves it.
+struct Rounds<'a> {
     body: &'a Graph,
     counter: Counter,
     needs: Vec<Needs>,
@@ -98,7 +102,7 @@ struct Scan<'a> {
     length: usize,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> Rounds<'a> {
     fn new(body: &'a Graph, counter: Counter) -> Self {
         let mut needs: Vec<Needs> = Vec::with_capacity(body.value_count());
         for node in body.nodes() {
@@ -114,7 +118,7 @@ impl<'a> Scan<'a> {
             needs.extend(node.results().map(|_| own));
         }
         let (early, totals, stacked) = Default::default();
-        Scan { body, counter, needs, early, totals, stacked, length: 0 }
+        Rounds { body, counter, needs, early, totals, stacked, length: 0 }
     }
 
     fn carried(&self) -> usize {
@@ -185,8 +189,9 @@ impl<'a> Scan<'a> {
         let is_sum = |node: &Node| node.op == Op::Elementwise(Elementwise::Binary(Binary::Add));
         let is_zero = |value: Value| body.splat(value).is_some_and(|scalar| scalar.bits == 0);
         let (sum, dtype) = (body.node(new), body.ty(new).dtype);
-        (is_sum(sum) && is_private(old) && is_private(new) && !dtype.is_narrow_float())
-            .then_some(())?;
+        if !is_sum(sum) || !is_private(old) || !is_private(new) || dtype.is_narrow_float() {
+            return None;
+        }
         let term = sum.args[1 - sum.args.iter().position(|&arg| arg == old)?];
         let mut source = term;
         loop {

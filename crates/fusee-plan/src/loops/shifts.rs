@@ -1,6 +1,6 @@
 //! Respells one trip of a stencil on flat tiles, where each view of a grid is a shift.
 
-use fusee_graph::{Binary, Builder, DType, Dims, Direction, Graph, Op, Value, Values};
+use fusee_graph::{Binary, Builder, DType, Dims, Direction, Graph, Node, Op, Type, Value, Values};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -42,20 +42,22 @@ impl<'a> Shifts<'a> {
     /// How far `body` reads along each dimension; `None` if it is not a stencil on `grid`.
     pub fn reach(body: &Graph, grid: &[usize]) -> Option<Dims> {
         let is_scalar = |value: Value| body.ty(value).rank() == 0;
-        let keeps_scalars_apart = |node: &fusee_graph::Node| {
+        let keeps_scalars_apart = |node: &Node| {
             !node.results().any(is_scalar) || node.args.iter().all(|&arg| is_scalar(arg))
         };
-        body.nodes().iter().all(keeps_scalars_apart).then_some(())?;
+        if !body.nodes().iter().all(keeps_scalars_apart) {
+            return None;
+        }
 
         // A trial on tiles of one point, in which every shift stays put.
         let mut b = Builder::new();
         let mut state = b.parameters_like(body, body.parameters());
         for tile in state.iter_mut() {
             if b.ty(*tile).rank() > 0 {
-                *tile = b.parameter(fusee_graph::Type::new(b.dtype(*tile), &[1]));
+                *tile = b.parameter(Type::new(b.dtype(*tile), &[1]));
             }
         }
-        let position = b.parameter(fusee_graph::Type::new(DType::I32, &[1]));
+        let position = b.parameter(Type::new(DType::I32, &[1]));
         let (steps, positions) = (vec![0; grid.len()], vec![position; grid.len()]);
         let mut trial = Shifts::new(body, grid, &steps, &state, &positions);
         for at in (0..body.results().len()).filter(|&at| !is_scalar(body.results()[at])) {
@@ -75,7 +77,9 @@ impl<'a> Shifts<'a> {
         if let Some(&known) = self.traced.get(&key) {
             return Some(known);
         }
-        (self.traced.len() < MAX_TRACED).then_some(())?;
+        if self.traced.len() >= MAX_TRACED {
+            return None;
+        }
         let tile = self.trace(b, value, &key.1)?;
         self.traced.insert(key, tile);
         Some(tile)

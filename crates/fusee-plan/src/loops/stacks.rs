@@ -4,6 +4,7 @@
 
 use fusee_graph::{Builder, Dims, Graph, Node, Op, Region, Value, Values, inverse, pick};
 
+use super::classes::{Classes, Fact, crossings};
 use crate::passes::is_control_flow;
 use crate::switches::Optional;
 
@@ -12,8 +13,9 @@ const LEAST_PIECES: usize = 64;
 const MAX_PIECE_BYTES: usize = 32;
 
 /// What loops do with a buffer.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Use {
+    #[default]
     Nothing,
     /// They only take scattered slices along this dimension, and perhaps write some.
     Slices {
@@ -23,7 +25,7 @@ enum Use {
     Other,
 }
 
-impl Use {
+impl Fact for Use {
     fn and(self, other: Use) -> Use {
         match (self, other) {
             (Use::Nothing, only) | (only, Use::Nothing) => only,
@@ -40,10 +42,7 @@ impl Use {
 /// The values of all regions, numbered in the order in which regions are entered. Those that are
 /// one buffer, updated in place or passed along, form a class.
 #[derive(Default)]
-struct Buffers {
-    parents: Vec<usize>,
-    uses: Vec<Use>,
-}
+struct Buffers(Classes<Use>);
 
 /// `graph` with such buffers turned; `None` if it has none.
 pub(crate) fn turn_stacks(graph: &Graph) -> Option<Region> {
@@ -51,42 +50,23 @@ pub(crate) fn turn_stacks(graph: &Graph) -> Option<Region> {
     let mut buffers = Buffers::default();
     buffers.survey(graph, false);
     // An argument may be donated, and its update is then in place.
-    graph.parameters().iter().for_each(|argument| buffers.note(argument.index(), Use::Other));
-    (0..buffers.parents.len()).find(|&value| buffers.leading(value).is_some())?;
+    graph.parameters().iter().for_each(|argument| buffers.0.note(argument.index(), Use::Other));
+    buffers.0.members().find(|&value| buffers.leading(value).is_some())?;
     Optional::Loops.may_change(&flow.op, &flow.location).then(|| buffers.turn(graph, &mut 0, true))
 }
 
 impl Buffers {
-    fn class(&mut self, mut value: usize) -> usize {
-        while self.parents[value] != value {
-            self.parents[value] = self.parents[self.parents[value]];
-            value = self.parents[value];
-        }
-        value
-    }
-
-    fn note(&mut self, value: usize, used: Use) {
-        let class = self.class(value);
-        self.uses[class] = self.uses[class].and(used);
-    }
-
-    fn join(&mut self, a: usize, b: usize) {
-        let (a, b) = (self.class(a), self.class(b));
-        self.parents[a] = b;
-        self.note(b, self.uses[a]);
-    }
-
     /// The dimension that is to come first.
     fn leading(&mut self, value: usize) -> Option<usize> {
-        let class = self.class(value);
-        if let Use::Slices { dim, is_written: true } = self.uses[class] { Some(dim) } else { None }
+        match self.0.fact(value) {
+            Use::Slices { dim, is_written: true } => Some(dim),
+            _ => None,
+        }
     }
 
     /// Gives the number of the graph's first value.
     fn survey(&mut self, graph: &Graph, in_loop: bool) -> usize {
-        let first = self.parents.len();
-        self.parents.extend(first..first + graph.value_count());
-        self.uses.resize(self.parents.len(), Use::Nothing);
+        let first = self.0.add(graph.value_count());
         let number = |value: Value| first + value.index();
         for node in graph.nodes() {
             let mut others = &node.args[..];
@@ -100,12 +80,12 @@ impl Buffers {
                     let is_written = node.op == Op::DynamicUpdateSlice;
                     let block = if is_written { node.args[1] } else { node.result(0) };
                     if is_written {
-                        self.join(number(node.args[0]), number(node.result(0)));
+                        self.0.join(number(node.args[0]), number(node.result(0)));
                     }
                     if in_loop {
                         let dim = scattered_along(graph, node.args[0], block);
                         let used = dim.map_or(Use::Other, |dim| Use::Slices { dim, is_written });
-                        self.note(number(node.args[0]), used);
+                        self.0.note(number(node.args[0]), used);
                     }
                     others = &others[1..];
                 }
@@ -114,21 +94,17 @@ impl Buffers {
             let is_made =
                 |&value: &Value| node.op != Op::DynamicUpdateSlice && graph.splat(value).is_none();
             let whole = others.iter().copied().chain(node.results().filter(is_made));
-            whole.filter(|_| in_loop).for_each(|value| self.note(number(value), Use::Other));
+            whole.filter(|_| in_loop).for_each(|value| self.0.note(number(value), Use::Other));
         }
         first
     }
 
     fn survey_control(&mut self, node: &Node, outer: usize, in_loop: bool) {
         let is_loop = matches!(node.op, Op::While(_));
-        let operands = &node.args[usize::from(!is_loop)..];
         for (position, region) in node.op.regions().iter().enumerate() {
             let inner = self.survey(region, in_loop || is_loop);
-            let given = operands.iter().copied().zip(region.parameters());
-            let taken = node.results().zip(region.results()).filter(|_| !is_loop || position == 1);
-            let carried = node.results().zip(region.parameters()).filter(|_| is_loop);
-            for (outside, inside) in given.chain(taken).chain(carried) {
-                self.join(outer + outside.index(), inner + inside.index());
+            for (outside, inside) in crossings(node, position) {
+                self.0.join(outer + outside.index(), inner + inside.index());
             }
         }
     }

@@ -5,8 +5,8 @@
 //! it chooses other values at the edges by their positions, and so do the tasks.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Direction, Graph, Indexing, Op, Range, Region, Scalar, Spread,
-    Type, Value, Values, strides,
+    Binary, Builder, DType, Dims, Direction, Graph, Op, Range, Region, Scalar, Spread, Type, Value,
+    Values, strides,
 };
 
 use super::shifts::Shifts;
@@ -32,7 +32,9 @@ pub(super) fn tile_in_time(
     target: &Target,
 ) -> Option<Values> {
     let Op::While([condition, body]) = &site.node.op else { return None };
-    (target.tiles_stencils && nodes_within(&site.node.op, MAX_SIZE)).then_some(())?;
+    if !target.tiles_stencils || !nodes_within(&site.node.op, MAX_SIZE) {
+        return None;
+    }
     let trips = usize::try_from(Counter::of(b, condition, body, args)?.trips).ok()?;
     let carried = body.results().len();
     let (fields, scalars): (Vec<usize>, Vec<usize>) =
@@ -44,7 +46,9 @@ pub(super) fn tile_in_time(
         && grid.iter().all(|&extent| (1..1 << 30).contains(&extent))
         && work(body) <= MAX_POINT_WORK.saturating_mul(points)
         && !body.has_effects();
-    is_stencil.then_some(())?;
+    if !is_stencil {
+        return None;
+    }
 
     let reach = Shifts::reach(body, &grid).filter(|reach| reach.iter().any(|&far| far > 0))?;
     let size = |at: &usize| b.dtype(args[*at]).size();
@@ -52,38 +56,13 @@ pub(super) fn tile_in_time(
     let tiles = DEPTHS.into_iter().filter(|depth| trips >= 3 * depth).find_map(|depth| {
         Tiles::choose(&grid, &reach, depth, target.local_bytes / point_bytes.max(1))
     })?;
-    (tiles.count() >= target.processors).then_some(())?;
+    if tiles.count() < target.processors {
+        return None;
+    }
 
     let pass = Pass { body, fields, changing, scalars, tiles };
     let task = optimise(&pass.task()?, &target.within_task()).ok()?;
-    let origins = pass.tiles.origins(b);
-    let run = |b: &mut Builder, state: &[Value], spare: &[Value], origins: &[Value]| {
-        pass.run(b, &task, state, spare, origins)
-    };
-    let blank = |&at: &usize| b.int_like(args[at], 0);
-    let blank: Values = pass.fields[..changing].iter().map(blank).collect();
-
-    // A pass cannot write what it reads, so they go in pairs, there and back.
-    let (passes, mut state) = (trips / pass.tiles.depth, Values::from_slice(args));
-    if passes % 2 == 1 {
-        state = run(b, &state, &blank, &origins);
-    }
-    let (first, given) =
-        ([&state[..carried], &blank].concat(), [&args[carried..], &origins].concat());
-    state = counted(b, passes / 2, &first, &given, |b, _, all| {
-        let (spare, given) = all[carried..].split_at(changing);
-        let (invariant, origins) = given.split_at(args.len() - carried);
-        let fields =
-            |state: &[Value]| Vec::from_iter(pass.fields[..changing].iter().map(|&at| state[at]));
-        let there = run(b, &[&all[..carried], invariant].concat(), spare, origins);
-        let back = run(b, &there, &fields(all), origins);
-        back[..carried].iter().copied().chain(fields(&there)).collect()
-    });
-    state.truncate(carried);
-    if let left @ 1.. = trips % pass.tiles.depth {
-        state = counted(b, left, &state, &args[carried..], |b, _, state| b.inline(body, state));
-    }
-    Some(state)
+    Some(pass.repeat(b, &task, trips, args))
 }
 
 /// How a grid is cut.
@@ -170,6 +149,37 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// The loop's results after `trips` from `args`: whole passes of `task`, and then plain trips.
+    fn repeat(&self, b: &mut Builder, task: &Region, trips: usize, args: &[Value]) -> Values {
+        let (carried, origins) = (self.body.results().len(), self.tiles.origins(b));
+        let grids = |state: &[Value]| -> Values {
+            self.fields[..self.changing].iter().map(|&at| state[at]).collect()
+        };
+        let blank: Values = grids(args).into_iter().map(|grid| b.int_like(grid, 0)).collect();
+
+        // A pass cannot write what it reads, so they go in pairs, there and back.
+        let (passes, mut state) = (trips / self.tiles.depth, Values::from_slice(args));
+        if passes % 2 == 1 {
+            state = self.run(b, task, &state, &blank, &origins);
+        }
+        let first = [&state[..carried], &blank].concat();
+        let given = [&args[carried..], &origins].concat();
+        state = counted(b, passes / 2, &first, &given, |b, _, all| {
+            let (spare, given) = all[carried..].split_at(self.changing);
+            let (invariant, origins) = given.split_at(args.len() - carried);
+            let there = self.run(b, task, &[&all[..carried], invariant].concat(), spare, origins);
+            let back = self.run(b, task, &there, &grids(all), origins);
+            back[..carried].iter().copied().chain(grids(&there)).collect()
+        });
+        state.truncate(carried);
+        match trips % self.tiles.depth {
+            0 => state,
+            left => {
+                counted(b, left, &state, &args[carried..], |b, _, all| b.inline(self.body, all))
+            }
+        }
+    }
+
     /// The loop's operands after a pass from `state`, which overwrites the `spare` grids.
     fn run(
         &self,
@@ -283,17 +293,6 @@ impl Pass<'_> {
 
     fn load(&self, b: &mut Builder, grid: Value, indices: &[Value]) -> Value {
         let table = b.reshape(grid, &self.tiles.in_vectors(&self.tiles.grid));
-        indices.iter().enumerate().fold(table, |table, (dim, &index)| {
-            let mut sizes = b.shape(table);
-            sizes[dim] = 1;
-            let indexing = Indexing {
-                window_dims: (0..sizes.len()).filter(|&other| other != dim).collect(),
-                collapsed_dims: Dims::from_elem(dim, 1),
-                indexed_dims: Dims::from_elem(dim, 1),
-                index_vector_dim: 1,
-                ..Indexing::default()
-            };
-            b.add(Op::Gather(indexing.into(), sizes), &[table, index])
-        })
+        indices.iter().enumerate().fold(table, |table, (dim, &index)| b.take(table, dim, index))
     }
 }

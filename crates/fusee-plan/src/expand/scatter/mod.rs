@@ -177,14 +177,14 @@ fn merge_sorted(
     let first = b.int_like(order, 0);
     let Merge::By(op, identity) = merge else {
         let order = b.select(is_last, order, first);
-        return (keys, is_last, rows.iter().map(|&x| take_rows(b, x, order)).collect());
+        return (keys, is_last, rows.iter().map(|&x| b.take(x, 0, order)).collect());
     };
 
     let row = b.shape(rows[0]);
     let with_rows = |outer: &[usize]| [outer, &row[1..]].concat();
     let shape = with_rows(&[chunks, CHUNK]);
     let chunked = |b: &mut Builder, order| {
-        let taken = take_rows(b, rows[0], order);
+        let taken = b.take(rows[0], 0, order);
         let wide = b.convert(taken, identity.dtype);
         b.reshape(wide, &shape)
     };
@@ -236,7 +236,7 @@ fn in_rounds(
     let rounds = b.reduce(Binary::Max, turns, zero, &[0]);
 
     let mut state: Values = [&[zero], tables, &[rounds, turns, keys]].concat().into();
-    state.extend(rows.iter().map(|&x| take_rows(b, x, order)));
+    state.extend(rows.iter().map(|&x| b.take(x, 0, order)));
     let (types, carried) = (b.types(&state), 1 + tables.len());
     let condition = Builder::region(&types, |b, state| {
         smallvec![b.compare(Direction::Lt, state[0], state[carried])]
@@ -284,18 +284,4 @@ fn scan_runs(b: &mut Builder, op: Binary, identity: Scalar, starts: Value, x: Va
     let (no, identity) = (b.scalar(Scalar::from_int(DType::Bool, 0)), b.scalar(identity));
     let scan = Op::Scan { dim: rank - 1, reverse: false, combiner };
     b.add_multi(scan, &[starts, x, no, identity])[1]
-}
-
-/// The slices of `x` at a list of `positions` along its first dimension.
-fn take_rows(b: &mut Builder, x: Value, positions: Value) -> Value {
-    let mut sizes = b.shape(x);
-    sizes[0] = 1;
-    let indexing = Indexing {
-        window_dims: (1..sizes.len()).collect(),
-        collapsed_dims: smallvec![0],
-        indexed_dims: smallvec![0],
-        index_vector_dim: 1,
-        ..Indexing::default()
-    };
-    b.add(Op::Gather(Box::new(indexing), sizes), &[x, positions])
 }
