@@ -137,6 +137,34 @@ def test_no_score_matrix_is_stored(form):
     assert compiled.memory_analysis().temp_size_in_bytes < allowed * one_matrix
 
 
+def by_a_finite_maximum(scores):
+    peak = scores.max(-1, keepdims=True)
+    powers = jnp.exp(scores - jnp.where(jnp.isfinite(peak), peak, 0))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def widened_late(scores):
+    peak = jnp.maximum(scores.max(-1, keepdims=True), -1e4)
+    return jnp.exp(scores.astype(np.float32) - peak.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "softmax", [by_logsumexp, by_a_finite_maximum, widened_late, lambda s: jnp.exp(s - s.max())]
+)
+def test_a_shift_of_16_bits_cancels_large_scores(softmax):
+    # Sums of whole numbers are exact in any order, and these are too large for `bf16` to hold.
+    rng = np.random.default_rng(0)
+    q, k = (rng.integers(-99, 100, (128, 16)).astype(jnp.bfloat16) for _ in range(2))
+    v = rng.normal(size=(128, 16)).astype(jnp.bfloat16)
+
+    def attend(q, k, v):
+        return softmax(q @ k.T) @ v
+
+    with jax.disable_jit():
+        wanted = np.asarray(attend(q, k, v), np.float32)
+    np.testing.assert_allclose(np.asarray(jax.jit(attend)(q, k, v), np.float32), wanted, atol=3e-2)
+
+
 def test_a_row_of_negative_infinities_is_nan():
     q, k, v, _ = (np.ones(shape, np.float32) for shape in shapes(128, 128, 16))
     result = np.asarray(jax.jit(masked(lambda i, j: j < i, -jnp.inf))(q, k, v))

@@ -106,6 +106,14 @@ impl Axes {
         Some(Named { value: node.args[0], order })
     }
 
+    /// What lies beneath all the reshapes, transposes and broadcasts that give `tensor`.
+    pub fn source(&self, graph: &Graph, mut tensor: Named) -> Named {
+        while let Some(source) = self.beneath(graph, &tensor) {
+            tensor = source;
+        }
+        tensor
+    }
+
     /// The order of the result of `op`, if that only moves or changes the elements of an operand
     /// with this `shape` and `order`.
     pub fn after(&self, op: &Op, shape: &[usize], order: &Order) -> Option<Order> {
@@ -118,10 +126,7 @@ impl Axes {
 
     /// Finds `tensor` beneath the views that give it.
     pub fn locate(&self, graph: &Graph, tensor: &Named) -> Located {
-        let mut tensor = tensor.clone();
-        while let Some(source) = self.beneath(graph, &tensor) {
-            tensor = source;
-        }
+        let tensor = self.source(graph, tensor.clone());
         self.within_slice(graph, &tensor).unwrap_or_else(|| Located {
             source: tensor.value,
             offset: 0,

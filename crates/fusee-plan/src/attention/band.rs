@@ -22,7 +22,9 @@ pub(super) fn band(sweep: &Sweep) -> Option<Band> {
         let [by_row, by_column] =
             [0, 1].map(|side| sweep.terms_of(&body).any(|term| term.varies()[side]));
         if by_column && (by_row || sweep.totals.iter().any(|total| total.fold == Fold::Max)) {
-            inside.replace((zone[0], zone[1])).is_none().then_some(())?;
+            if inside.replace((zone[0], zone[1])).is_some() {
+                return None;
+            }
         } else if *outside.get_or_insert_with(|| body.clone()) != body {
             return None;
         }

@@ -11,7 +11,8 @@ use fusee_graph::{Binary, Elementwise, Graph, Unary, Value};
 
 use super::axes::{Located, Named};
 use super::formula::{Factor, Formula, Leaf};
-use super::scores::{MIN_SIDE, Operand, Scores, SinkKind};
+use super::scores::{MIN_SIDE, Operand, Scores, SinkKind, Survey};
+use super::trace;
 use crate::target::Attending;
 
 /// Sinks that one sweep computes.
@@ -49,8 +50,9 @@ pub(super) struct Attention {
 
 impl Attention {
     /// `None` if sweeps would be too large or too few.
-    pub fn new(graph: &Graph, scores: Scores, target: &Attending) -> Option<Attention> {
-        let formula = Formula::new(graph, &scores)?;
+    pub fn new(survey: &Survey, scores: Scores) -> Option<Attention> {
+        let (graph, target) = (survey.graph, survey.target);
+        let formula = trace::formula(survey, &scores)?;
         let this = Attention { scores, formula, groups: vec![], shortcuts: vec![] };
         let Scores { axes, frame, sides, sinks, .. } = &this.scores;
         let points: usize = axes.shape(frame).iter().product();

@@ -1,16 +1,18 @@
 //! Replaces attention, forward and backward, by sweeps that store no score matrix.
 //!
 //! No spelling of attention is matched. [`scores`] finds the tensors that follow point by point
-//! from short products and end only in reductions and further products, the *sinks*. Whatever
-//! masks, biases and scales them becomes one [`formula`], which each sink can recompute. [`group`]
-//! then lets sinks share that work, and [`emit`] writes the sweeps.
+//! from short products and end only in reductions and further products, the *sinks*. [`trace`]
+//! makes one [`formula`] of whatever masks, biases and scales them, which each sink can recompute.
+//! [`group`] then lets sinks share that work, and [`emit`] writes the sweeps.
 
 mod axes;
 mod band;
 mod emit;
 mod formula;
 mod group;
+mod rounding;
 mod scores;
+mod trace;
 
 use fusee_graph::{Builder, Graph, Op, Region, Value, Values};
 use rustc_hash::FxHashMap;
@@ -54,16 +56,13 @@ pub(crate) fn fuse_attention(graph: &Graph, target: &Attending) -> Option<Region
     let (mut found, mut taken) = (Vec::new(), vec![false; graph.nodes().len()]);
     for seed in seeds() {
         let scores = survey.scores(seed);
-        let Some(attention) = scores.and_then(|s| Attention::new(graph, s, target)) else {
+        let Some(attention) = scores.and_then(|s| Attention::new(&survey, s)) else {
             continue;
         };
         let nodes = replaced_nodes(&survey, &attention);
         // One attention's product can be another's sink, and only one of them can have it.
         let reads = attention.reads(graph, &attention.formula.sinks);
-        let is_score = |value: &Value| {
-            let index = graph.node_index(*value);
-            attention.scores.members.binary_search_by_key(&index, |member| member.0).is_ok()
-        };
+        let is_score = |&value: &Value| attention.scores.has_member(graph.node_index(value));
         if !nodes.iter().any(|&node| taken[node])
             && !reads.iter().any(is_score)
             && Optional::Attention

@@ -16,6 +16,8 @@ const MAX_MEMBERS: usize = 256;
 /// Positions and their differences stay exact in any type of 32 bits.
 pub(super) const MAX_EXTENT: usize = 1 << 22;
 
+pub(super) const EXP: Op = Op::Elementwise(Elementwise::Unary(Unary::Exp));
+
 /// A graph, with what a search for scores needs to know of it.
 pub(super) struct Survey<'a> {
     pub graph: &'a Graph,
@@ -39,6 +41,18 @@ pub(super) struct Scores {
     pub members: Vec<(usize, Order)>,
     pub products: Vec<Product>,
     pub sinks: Vec<Sink>,
+}
+
+impl Scores {
+    /// Whether the node at this position gives one of the tensors.
+    pub fn has_member(&self, node: usize) -> bool {
+        self.members.binary_search_by_key(&node, |member| member.0).is_ok()
+    }
+
+    /// Whether the reduction `sink` runs along one side, and nothing else.
+    pub fn is_by_rows(&self, sink: &Sink) -> bool {
+        sink.order.len() + 1 == self.frame.len()
+    }
 }
 
 /// A tensor whose axis `along` holds vectors.
@@ -77,8 +91,7 @@ fn is_pointwise(op: &Op) -> bool {
 
 /// Whether a search should start at `node`.
 pub(super) fn is_seed(graph: &Graph, node: &Node) -> bool {
-    node.op == Op::Elementwise(Elementwise::Unary(Unary::Exp))
-        && graph.ty(node.result(0)).count() >= MIN_AREA
+    node.op == EXP && graph.ty(node.result(0)).count() >= MIN_AREA
 }
 
 impl<'a> Survey<'a> {
