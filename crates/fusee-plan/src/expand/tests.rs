@@ -7,6 +7,7 @@ use fusee_graph::{
 use fusee_testing::{Case, Scale};
 
 use super::*;
+use crate::Splitting;
 
 const EAGER_CPU: Target = Target { generated_product: 0, ..Target::CPU };
 const EAGER_GPU: Target = Target { generated_product: 0, ..Target::GPU };
@@ -85,20 +86,41 @@ fn two_keys_take_one_sort_and_an_iota_no_gather() {
     assert_eq!(["argsort", "gather", "while"].map(|name| count(&graph, name)), [1, 0, 0]);
 }
 
-#[test]
-fn a_cumulative_window_keeps_the_order_of_its_operands() {
-    let latest_nonzero = Builder::region(&[DType::I32; 2].map(Type::scalar), |b, args| {
+/// A combiner that is associative, and not commutative.
+fn latest_nonzero() -> Region {
+    Builder::region(&[DType::I32; 2].map(Type::scalar), |b, args| {
         let is_zero = b.compare_int(Direction::Eq, args[1], 0);
         smallvec![b.select(is_zero, args[0], args[1])]
-    });
+    })
+}
+
+#[test]
+fn a_cumulative_window_keeps_the_order_of_its_operands() {
     for (low, high) in [(8, 0), (0, 8)] {
         let graph = checked(&[Type::new(DType::I32, &[9])], &Target::CPU, |b, args| {
             let windows = vec![Window { size: 9, low, high, ..Window::UNIT }];
             let zero = b.scalar(Scalar::from_int(DType::I32, 0));
-            b.add_multi(Op::ReduceWindow(windows, latest_nonzero.clone()), &[args[0], zero])
+            b.add_multi(Op::ReduceWindow(windows, latest_nonzero()), &[args[0], zero])
         });
         assert_eq!(count(&graph, "scan"), 1);
     }
+}
+
+#[test]
+fn a_long_cumulative_window_takes_its_initial_value_once() {
+    let graph = Builder::region(&[Type::new(DType::I32, &[96])], |b, args| {
+        let windows = vec![Window { size: 96, low: 95, ..Window::UNIT }];
+        let seven = b.scalar(Scalar::from_int(DType::I32, 7));
+        b.add_multi(Op::ReduceWindow(windows, latest_nonzero()), &[args[0], seven])
+    });
+    let rows = Splitting { small: 0, length: 8, elements: 8, ..Target::CPU.rows };
+    let in_pieces = crate::optimise(&graph, &Target { rows, ..Target::CPU }).unwrap();
+    assert!(count(&in_pieces, "scan") > 1, "{in_pieces}");
+    let filled = |first: i128, rest: i128| {
+        let element = |at| Scalar::from_int(DType::I32, if at == 0 { first } else { rest });
+        Literal::from_fn(Type::new(DType::I32, &[96]), element)
+    };
+    assert_eq!(fusee_reference::run(&in_pieces, &[filled(3, 0)]).unwrap(), [filled(3, 3)]);
 }
 
 #[test]

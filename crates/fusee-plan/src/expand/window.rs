@@ -33,9 +33,6 @@ pub(super) fn cumulative(
     let Some((op, identity)) = combiner.as_monoid() else {
         let directed =
             |combiner: Region| scan(if reverse { exchanged(&combiner) } else { combiner });
-        if may_repeat_inits(combiner) {
-            return Some(b.add_multi(directed(combiner.clone()), args));
-        }
         return with_inits_once(b, combiner, args, directed);
     };
     // A scan may bring its identity in many times, which does no harm to a sum from either zero.
