@@ -1,5 +1,8 @@
 //! Internal to Fusee, with no stable interface: from fused groups to the lane IR.
 
+#![forbid(unsafe_code)]
+
+mod combiner;
 pub mod element;
 mod index;
 pub mod lane;
@@ -8,5 +11,5 @@ mod math;
 mod sweep;
 pub mod tile;
 
-pub use lower::{Scheduler, lower};
+pub use lower::{Scheduler, describe, lower};
 pub use sweep::{SweepSchedule, SweepSize};

@@ -1,4 +1,4 @@
-//! Internal to Fusee: PTX for NVIDIA GPUs.
+//! Internal to Fusee, with no stable interface: schedules and PTX for NVIDIA GPUs.
 
 #![forbid(unsafe_code)]
 
@@ -11,7 +11,7 @@ mod thin;
 
 pub use arch::{Arch, STATIC_SHARED};
 pub use print::{PrintFrom, entry, module_header, printing_entry};
-pub use schedule::{BUSY, lower, lower_for};
+pub use schedule::{BUSY, lower, lower_for, scheduler};
 pub use sort::{Launch, Sort, argsort};
 pub use steer::{COPY_THREADS, steering_module};
 pub use thin::thin_product;

@@ -1,62 +1,13 @@
-//! Operations on complex numbers. The sign of a zero chooses the side of a branch cut, and no
+//! Functions of complex numbers. The sign of a zero chooses the side of a branch cut, and no
 //! intermediate overflows where the result does not.
 
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::LN_2;
 use std::ops;
 
-use fusee_graph::{Binary, Direction, Unary};
-
-use super::{Typed, compare, select, undefined};
 use crate::math::{self, Pair, Value, two_to};
 
 /// Beyond this, `e^-x` no longer shows beside `e^x`, in either precision.
 const ONE_SIDED: f64 = 20.0;
-
-pub fn unary(op: Unary, a: Typed) -> Typed {
-    let z = a.complex();
-    let result = match op {
-        Unary::Real => return Typed::new(a.dtype.real(), z.re),
-        Unary::Imag => return Typed::new(a.dtype.real(), z.im),
-        Unary::Abs => return Typed::new(a.dtype.real(), z.abs()),
-        Unary::Neg => -z,
-        Unary::Sign => z.sign(),
-        Unary::Sqrt => z.sqrt(),
-        Unary::Rsqrt => z.rsqrt(),
-        Unary::Cbrt => z.cbrt(),
-        Unary::Exp => z.exp(),
-        Unary::Exp2 => Complex::polar(math::exp2(z.re), math::exp2(z.re * 0.5), z.im * LN_2),
-        Unary::Expm1 => z.expm1(),
-        Unary::Log => z.log(),
-        Unary::Log2 => z.log().map(|part| part * LOG2_E),
-        Unary::Log1p => z.log1p(),
-        Unary::Logistic => z.like(1.0, 0.0) / (-z).exp().plus_one(),
-        Unary::Sin => z.sin_cos().0,
-        Unary::Cos => z.sin_cos().1,
-        Unary::Tan => z.swapped().tanh().swapped(),
-        Unary::Tanh => z.tanh(),
-        _ => undefined(op.name(), a.dtype),
-    };
-    result.into()
-}
-
-pub fn binary<'a>(op: Binary, a: Typed<'a>, b: Typed<'a>) -> Typed<'a> {
-    let (z, w) = (a.complex(), b.complex());
-    let result = match op {
-        Binary::Max => return select(compare(Direction::Ge, a, b).value | z.is_nan(), a, b),
-        Binary::Min => return select(compare(Direction::Le, a, b).value | z.is_nan(), a, b),
-        Binary::Add => z + w,
-        Binary::Sub => z + -w,
-        Binary::Mul => z * w,
-        Binary::Div => z / w,
-        Binary::Pow => z.pow(w),
-        Binary::Atan2 => {
-            let turn = ((w + Complex { re: -z.im, im: z.re }) / (w * w + z * z).sqrt()).log();
-            Complex { re: turn.im, im: -turn.re }
-        }
-        _ => undefined(op.name(), a.dtype),
-    };
-    result.into()
-}
 
 #[derive(Clone, Copy)]
 pub struct Complex<'a> {
@@ -65,11 +16,11 @@ pub struct Complex<'a> {
 }
 
 impl<'a> Complex<'a> {
-    fn like(self, re: f64, im: f64) -> Self {
+    pub fn like(self, re: f64, im: f64) -> Self {
         Complex { re: self.re.like(re), im: self.re.like(im) }
     }
 
-    fn map(self, function: impl Fn(Value<'a>) -> Value<'a>) -> Self {
+    pub fn map(self, function: impl Fn(Value<'a>) -> Value<'a>) -> Self {
         Complex { re: function(self.re), im: function(self.im) }
     }
 
@@ -77,7 +28,7 @@ impl<'a> Complex<'a> {
         Complex { re: self.re.unless(condition, other.re), im: self.im.unless(condition, other.im) }
     }
 
-    fn swapped(self) -> Self {
+    pub fn swapped(self) -> Self {
         Complex { re: self.im, im: self.re }
     }
 
@@ -85,7 +36,7 @@ impl<'a> Complex<'a> {
         Complex { im: -self.im, ..self }
     }
 
-    fn plus_one(self) -> Self {
+    pub fn plus_one(self) -> Self {
         Complex { re: self.re + 1.0, ..self }
     }
 
@@ -93,7 +44,7 @@ impl<'a> Complex<'a> {
         self.re.eq(re) & self.im.eq(0.0)
     }
 
-    fn is_nan(self) -> Value<'a> {
+    pub fn is_nan(self) -> Value<'a> {
         self.re.is_nan() | self.im.is_nan()
     }
 
@@ -125,7 +76,7 @@ impl<'a> Complex<'a> {
         math::sqrt(re.fma(re, im * im)).unless(self.is_infinite(), f64::INFINITY)
     }
 
-    fn abs(self) -> Value<'a> {
+    pub fn abs(self) -> Value<'a> {
         self.scaled_abs() * self.by_scale(|k| two_to(-k))
     }
 
@@ -134,7 +85,7 @@ impl<'a> Complex<'a> {
     }
 
     /// `modulus * e^(i angle)`. Where the modulus has overflowed, its `root` is used twice.
-    fn polar(modulus: Value<'a>, root: Value<'a>, angle: Value<'a>) -> Self {
+    pub fn polar(modulus: Value<'a>, root: Value<'a>, angle: Value<'a>) -> Self {
         let (im, re) = math::sin_cos(angle);
         let overflowed = modulus.eq(f64::INFINITY);
         let z =
@@ -142,11 +93,11 @@ impl<'a> Complex<'a> {
         Complex { im: z.im.unless(angle.eq(0.0), angle), ..z }
     }
 
-    fn sign(self) -> Self {
+    pub fn sign(self) -> Self {
         self.scaled().map(|part| part / self.scaled_abs()).unless(self.equals(0.0), self)
     }
 
-    fn sqrt(self) -> Self {
+    pub fn sqrt(self) -> Self {
         let scaled_root = math::sqrt((self.scaled().re.abs() + self.scaled_abs()) * 0.5);
         let larger = scaled_root * self.by_scale(|k| two_to(-k / 2));
         let smaller = (self.im.abs() / (larger + larger)).unless(self.equals(0.0), 0.0);
@@ -156,31 +107,31 @@ impl<'a> Complex<'a> {
         Complex { im: root.im.times_sign(self.im), ..root }
     }
 
-    fn rsqrt(self) -> Self {
+    pub fn rsqrt(self) -> Self {
         let (root, scale) = (self.sqrt().conjugate(), self.by_scale(|k| two_to(k / 2)));
         root.map(|part| part * scale / self.scaled_abs() * scale)
             .unless(self.is_infinite(), root.map(|part| part.like(0.0).times_sign(part)))
             .unless(self.equals(0.0), self.like(f64::INFINITY, f64::NAN))
     }
 
-    fn cbrt(self) -> Self {
+    pub fn cbrt(self) -> Self {
         let modulus = math::cbrt(self.scaled_abs()) * self.by_scale(|k| two_to(-k).cbrt());
         Complex::polar(modulus, modulus, self.angle() / 3.0)
     }
 
-    fn exp(self) -> Self {
+    pub fn exp(self) -> Self {
         let z = Complex::polar(math::exp(self.re), math::exp(self.re * 0.5), self.im);
         z.unless(self.re.eq(f64::NEG_INFINITY) & !self.im.is_finite(), self.like(0.0, 0.0))
     }
 
-    fn expm1(self) -> Self {
+    pub fn expm1(self) -> Self {
         let (whole, (sine, cosine)) = (self.exp(), math::sin_cos(self.im));
         let versine = (1.0 - cosine).unless(cosine.gt(0.0), sine * sine / (cosine + 1.0));
         let near = math::expm1(self.re).fma(cosine, -versine);
         Complex { re: near.unless(self.re.abs().gt(ONE_SIDED), whole.re - 1.0), ..whole }
     }
 
-    fn log(self) -> Self {
+    pub fn log(self) -> Self {
         // The low part of the squared modulus is what is left of the logarithm on the unit circle.
         let Complex { re, im } = self.scaled();
         let square = (Pair::product(re, re) + Pair::product(im, im)).normalised();
@@ -190,7 +141,7 @@ impl<'a> Complex<'a> {
         Complex { re: modulus.unless(self.is_infinite(), f64::INFINITY), im: self.angle() }
     }
 
-    fn log1p(self) -> Self {
+    pub fn log1p(self) -> Self {
         // Near zero, `|1 + z|^2 - 1` is summed without forming `1 + z`.
         let (Complex { re, im }, far) = (self, self.plus_one().log());
         let excess = Pair::product(im, im) + Pair::from(re + re) + Pair::product(re, re);
@@ -198,7 +149,7 @@ impl<'a> Complex<'a> {
         Complex { re: far.re.unless(near, math::log1p(excess.rounded()) * 0.5), ..far }
     }
 
-    fn sin_cos(self) -> (Self, Self) {
+    pub fn sin_cos(self) -> (Self, Self) {
         let ((sine, cosine), height) = (math::sin_cos(self.re), self.im.abs());
         let (root, [sinh, cosh]) = (math::exp(height * 0.5), hyperbolic(height));
         // A product with an exact zero is zero, however large or undefined the other factor.
@@ -212,7 +163,7 @@ impl<'a> Complex<'a> {
         (sin, Complex { re: times(cosine, cosh), im: times(-sine, sinh).times_sign(self.im) })
     }
 
-    fn tanh(self) -> Self {
+    pub fn tanh(self) -> Self {
         let ((sine, cosine), width) = (math::sin_cos(self.im), self.re.abs());
         let [sinh, cosh] = hyperbolic(width);
         let denominator = sinh.fma(sinh, cosine * cosine);
@@ -225,7 +176,7 @@ impl<'a> Complex<'a> {
         Complex { re: z.re.times_sign(self.re), im: z.im.unless(self.im.eq(0.0), self.im) }
     }
 
-    fn pow(self, w: Self) -> Self {
+    pub fn pow(self, w: Self) -> Self {
         let log = self.log();
         let modulus = math::pow(self.abs(), w.re) * math::exp(-w.im * log.im);
         let positive_infinity = self.equals(f64::INFINITY) & w.im.eq(0.0);

@@ -1,8 +1,8 @@
-//! Operations on integers and booleans.
+//! Integers of any width in registers of 32 or 64 bits: wrapping, division, powers and counts.
 
-use fusee_graph::{Binary, Class, DType, Unary};
+use fusee_graph::DType;
 
-use super::{Typed, undefined};
+use super::Typed;
 use crate::lane;
 use crate::math::{Value, power_by_squaring};
 
@@ -33,59 +33,8 @@ pub fn wrap(dtype: DType, x: Value) -> Typed {
     if dtype.is_signed() { Typed { value: sign_extended(dtype, x), ..wrapped } } else { wrapped }
 }
 
-pub fn unary(op: Unary, a: Typed) -> Typed {
-    let (dtype, x) = (a.dtype, a.value);
-    match (op, dtype.class()) {
-        (Unary::Abs, Class::Unsigned) => a,
-        (Unary::Abs, _) => wrap(dtype, x.max(-x)),
-        (Unary::Neg, _) => wrap(dtype, -x),
-        (Unary::Sign, Class::Unsigned) => Typed::new(dtype, x.min_unsigned(1)),
-        (Unary::Sign, _) => Typed::new(dtype, x.max(-1).min(1)),
-        (Unary::Not, Class::Unsigned) => wrap(dtype, !x),
-        (Unary::Not, _) => Typed::new(dtype, !x),
-        (Unary::PopCount, _) => wrap(dtype, count_ones(a.bits())),
-        (Unary::LeadingZeros, _) => {
-            let spans = (0..dtype.bits().ilog2()).map(|step| 1 << step);
-            let filled = spans.fold(a.bits(), |bits, span: i64| bits | (bits >> span));
-            wrap(dtype, x.like(i64::from(dtype.bits())) - count_ones(filled))
-        }
-        _ => undefined(op.name(), dtype),
-    }
-}
-
-pub fn binary<'a>(op: Binary, a: Typed<'a>, b: Typed<'a>) -> Typed<'a> {
-    let (dtype, x, y) = (a.dtype, a.value, b.value);
-    let width = i64::from(dtype.bits());
-    let in_range = |value| Typed::new(dtype, value);
-    match (op, dtype) {
-        (Binary::And, _) | (Binary::Mul | Binary::Min, DType::Bool) => in_range(x & y),
-        (Binary::Or, _) | (Binary::Add | Binary::Max, DType::Bool) => in_range(x | y),
-        (Binary::Xor, _) => in_range(x ^ y),
-        (Binary::Max, _) if fills_unsigned(dtype) => in_range(x.max_unsigned(y)),
-        (Binary::Min, _) if fills_unsigned(dtype) => in_range(x.min_unsigned(y)),
-        (Binary::Max, _) => in_range(x.max(y)),
-        (Binary::Min, _) => in_range(x.min(y)),
-        (Binary::Add, _) => wrap(dtype, x + y),
-        (Binary::Sub, _) => wrap(dtype, x - y),
-        (Binary::Mul, _) => wrap(dtype, x * y),
-        (Binary::Div, _) => wrap(dtype, quotient(dtype, x, y).unless(y.eq(0), -1)),
-        (Binary::Rem, _) => in_range(remainder(dtype, x, y)),
-        (Binary::Pow, _) => wrap(dtype, power(dtype, x, y)),
-        (Binary::ShiftLeft, _) => wrap(dtype, (x << y).provided(y.below(width), 0)),
-        (Binary::ShiftRightLogical, _) => {
-            Typed::from_bits(dtype, (a.bits() >> y).provided(y.below(width), 0))
-        }
-        (Binary::ShiftRightArithmetic, _) => {
-            let signed = if dtype.is_signed() { x } else { sign_extended(dtype, x) };
-            let shifted = signed.shr_signed(y.min_unsigned(width - 1));
-            if dtype.is_signed() { in_range(shifted) } else { wrap(dtype, shifted) }
-        }
-        _ => undefined(op.name(), dtype),
-    }
-}
-
 /// Sums neighbouring fields of 1, 2 and 4 bits, then all the bytes at once by a product.
-fn count_ones(x: Value) -> Value {
+pub fn count_ones(x: Value) -> Value {
     let repeated = |byte: u8| i64::from_le_bytes([byte; 8]);
     let pairs = x - ((x >> 1) & repeated(0x55));
     let nibbles = (pairs & repeated(0x33)) + ((pairs >> 2) & repeated(0x33));
@@ -94,7 +43,7 @@ fn count_ones(x: Value) -> Value {
 }
 
 /// The truncated quotient. Where it is undefined, the divisor is taken as one.
-fn quotient<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
+pub fn quotient<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
     if !dtype.is_signed() {
         return x.binary(lane::Binary::DivUnsigned, y.max_unsigned(1));
     }
@@ -119,7 +68,7 @@ fn quotient_by_constant(x: Value, divisor: u64) -> Value {
     high.shr_signed(shift - 1) - negative
 }
 
-fn remainder<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
+pub fn remainder<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
     match y.constant() {
         Some(bits) if bits.is_power_of_two() && !dtype.is_signed() => x & (y - 1),
         _ => x - quotient(dtype, x, y) * y,
@@ -127,7 +76,7 @@ fn remainder<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
 }
 
 /// The wrapped power. A negative exponent gives zero, unless the base is 1 or -1.
-fn power<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
+pub fn power<'a>(dtype: DType, x: Value<'a>, y: Value<'a>) -> Value<'a> {
     let one = x.like(1);
     let natural = if dtype.is_signed() { y.unless(y.lt(0), y & 1) } else { y };
     let power = if let Some(exponent) = natural.constant() {

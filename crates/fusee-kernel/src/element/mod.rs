@@ -1,10 +1,11 @@
 //! Type legalisation: every element type and elementwise operation, on the lane IR's five kinds.
 
+mod bitwise;
 mod complex;
 mod convert;
-mod float;
 mod integer;
 mod narrow;
+mod operations;
 
 use std::cell::RefCell;
 
@@ -111,24 +112,20 @@ pub fn apply(b: &mut Builder, op: Elementwise, operands: &[Element]) -> Element 
     }
     let builder = RefCell::new(b);
     let operands: SmallVec<[Typed; 3]> = operands.iter().map(|e| Typed::of(&builder, e)).collect();
-    let result = match (op, last.dtype.class(), &operands[..]) {
-        (E::Convert(to) | E::Bitcast(to), _, &[a]) if a.dtype == to => a,
-        (E::Convert(to), _, &[a]) => convert::convert(a, to),
-        (E::Bitcast(to), _, &[a]) => Typed::from_bits(to, a.bits()),
-        (E::Select, _, &[condition, a, b]) => select(condition.value, a, b),
-        (E::Compare(direction), _, &[a, b]) => compare(direction, a, b),
-        (E::TotalCompare(direction), _, &[a, b]) => {
-            compare(direction, float::total_order(a), float::total_order(b))
+    let result = match (op, &operands[..]) {
+        (E::Convert(to) | E::Bitcast(to), &[a]) if a.dtype == to => a,
+        (E::Convert(to), &[a]) => convert::convert(a, to),
+        (E::Bitcast(to), &[a]) => Typed::from_bits(to, a.bits()),
+        (E::Select, &[condition, a, b]) => select(condition.value, a, b),
+        (E::Compare(direction), &[a, b]) => compare(direction, a, b),
+        (E::TotalCompare(direction), &[a, b]) => {
+            compare(direction, bitwise::total_order(a), bitwise::total_order(b))
         }
-        (E::Unary(op), Class::Complex, &[a]) => complex::unary(op, a),
-        (E::Unary(op), Class::Float, &[a]) => float::unary(op, a),
-        (E::Unary(op), _, &[a]) => integer::unary(op, a),
-        (E::Binary(op), Class::Complex, &[a, b]) => complex::binary(op, a, b),
-        (E::Binary(op), Class::Float, &[a, b]) => float::binary(op, a, b),
-        (E::Binary(op), _, &[a, b]) => integer::binary(op, a, b),
-        (E::Fma, _, &[a, b, c]) => narrow::round_arithmetic(a.dtype, a.value.fma(b.value, c.value)),
-        (E::ReducePrecision { exponent_bits, mantissa_bits }, _, &[a]) => {
-            float::reduce_precision(a, exponent_bits, mantissa_bits)
+        (E::Unary(op), &[a]) => operations::unary(op, a),
+        (E::Binary(op), &[a, b]) => operations::binary(op, a, b),
+        (E::Fma, &[a, b, c]) => narrow::round_arithmetic(a.dtype, a.value.fma(b.value, c.value)),
+        (E::ReducePrecision { exponent_bits, mantissa_bits }, &[a]) => {
+            bitwise::reduce_precision(a, exponent_bits, mantissa_bits)
         }
         _ => undefined(op.name(), last.dtype),
     };

@@ -16,37 +16,8 @@ impl Function {
     /// Puts each costly piece of a choice under a branch. No value changes.
     pub fn skip_unneeded_pieces(&mut self) {
         let mut uses = vec![0; self.regs.len()];
-        count_uses(&self.body, &mut uses);
+        super::uses::count(&mut self.body, &mut uses);
         Skipper { regs: &mut self.regs, uses }.block(&mut self.body);
-    }
-}
-
-fn count_uses(block: &[Stmt], uses: &mut [u32]) {
-    fn count(uses: &mut [u32], regs: impl IntoIterator<Item = Reg>) {
-        regs.into_iter().for_each(|reg| uses[reg.index()] += 1);
-    }
-    for stmt in block {
-        match stmt {
-            Stmt::Let(_, expr) => count(uses, expr.operands()),
-            Stmt::Load(_, access) => count(uses, access.operands()),
-            Stmt::Store(parts, access) => count(uses, access.operands().chain(parts.clone())),
-            Stmt::Multiply(product) => count(uses, product.operands()),
-            Stmt::MultiplyInWarp(product) => count(uses, product.operands()),
-            Stmt::Fetch(accesses) => count(uses, accesses.iter().flat_map(|a| a.operands())),
-            Stmt::Loop(repeated) => {
-                let ends = repeated.carried.iter().flat_map(|carried| [carried.init, carried.next]);
-                count(uses, ends.chain([repeated.repeat]));
-                count_uses(&repeated.body, uses);
-            }
-            Stmt::If(branch) => {
-                count(uses, [branch.condition]);
-                for arm in [&branch.then, &branch.otherwise] {
-                    count(uses, arm.yields.iter().copied());
-                    count_uses(&arm.body, uses);
-                }
-            }
-            Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => {}
-        }
     }
 }
 
@@ -68,12 +39,7 @@ impl Skipper<'_> {
                     Some(branch) => stmt = Stmt::If(Box::new(branch)),
                     None => _ = defined.insert(*reg, (stmts.len(), *expr)),
                 },
-                Stmt::Loop(repeated) => self.block(&mut repeated.body),
-                Stmt::If(branch) => {
-                    self.block(&mut branch.then.body);
-                    self.block(&mut branch.otherwise.body);
-                }
-                _ => {}
+                other => other.for_each_block(|block| self.block(block)),
             }
             stmts.push(Some(stmt));
         }

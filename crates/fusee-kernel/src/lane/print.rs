@@ -105,14 +105,7 @@ impl Function {
                 }
                 Stmt::MultiplyInWarp(product) => {
                     let [results, lhs, rhs, sums] =
-                        [&product.results[..], &product.lhs, &product.rhs, &product.sums].map(
-                            |regs| {
-                                regs.iter()
-                                    .map(|&reg| self.name(reg).to_string())
-                                    .collect::<Vec<_>>()
-                                    .join(", ")
-                            },
-                        );
+                        [&product.results[..], &product.lhs, &product.rhs, &product.sums].map(list);
                     writeln!(
                         f,
                         "{results} = MultiplyInWarp {:?} ({lhs}) ({rhs}) ({sums})",

@@ -1,6 +1,6 @@
-//! Exact identities, applied as expressions are built, and removal of unused statements.
+//! Exact identities, applied as expressions are built.
 
-use super::{Binary, Builder, Cast, Expr, Kind, Reg, Stmt, Unary};
+use super::{Binary, Builder, Cast, Expr, Kind, Reg, Unary};
 
 impl Builder {
     /// A cheaper register with the value of `expr`, if an identity gives one. A constant operand of
@@ -73,14 +73,14 @@ impl Builder {
         } else {
             f64::from_bits(bits)
         };
-        let power_of_two = value.to_bits() << 12 == 0 && (1e-30..1e30).contains(&value.abs());
+
         match op {
             Binary::Add if value == 0.0 && value.is_sign_negative() => Some(a),
             Binary::Sub if bits == 0 => Some(a),
             Binary::Mul if value == 1.0 => Some(a),
             Binary::Max if value == f64::NEG_INFINITY => Some(a),
             Binary::Min if value == f64::INFINITY => Some(a),
-            Binary::Div if power_of_two => {
+            Binary::Div if has_exact_reciprocal(value) => {
                 let reciprocal = self.float(kind, value.recip());
                 Some(self.mul(a, reciprocal))
             }
@@ -132,62 +132,7 @@ impl Builder {
     }
 }
 
-/// Drops the statements of `block` that only define registers which are not `used`, and marks the
-/// registers that the others read.
-pub(super) fn sweep(block: &mut Vec<Stmt>, used: &mut [bool]) {
-    fn mark(used: &mut [bool], regs: impl IntoIterator<Item = Reg>) {
-        regs.into_iter().for_each(|reg| used[reg.index()] = true);
-    }
-    block.reverse();
-    block.retain_mut(|stmt| {
-        match stmt {
-            Stmt::Let(reg, _) if !used[reg.index()] => return false,
-            Stmt::Let(_, expr) => mark(used, expr.operands()),
-            Stmt::Load(parts, _) if parts.iter().all(|reg| !used[reg.index()]) => return false,
-            Stmt::Load(_, access) => mark(used, access.operands()),
-            Stmt::Store(parts, access) => {
-                mark(used, access.operands().chain(parts.iter().copied()))
-            }
-            Stmt::Loop(repeated)
-                if !has_effects(&repeated.body)
-                    && repeated.carried.iter().all(|carried| !used[carried.current.index()]) =>
-            {
-                return false;
-            }
-            Stmt::Loop(repeated) => {
-                let ends = repeated.carried.iter().flat_map(|carried| [carried.init, carried.next]);
-                mark(used, ends.chain([repeated.repeat]));
-                sweep(&mut repeated.body, used);
-            }
-            Stmt::If(branch)
-                if branch.results.iter().all(|reg| !used[reg.index()])
-                    && !has_effects(&branch.then.body)
-                    && !has_effects(&branch.otherwise.body) =>
-            {
-                return false;
-            }
-            Stmt::If(branch) => {
-                for arm in [&mut branch.then, &mut branch.otherwise] {
-                    mark(used, arm.yields.iter().copied());
-                    sweep(&mut arm.body, used);
-                }
-                mark(used, [branch.condition]);
-            }
-            Stmt::Multiply(product) => mark(used, product.operands()),
-            Stmt::MultiplyInWarp(product) => mark(used, product.operands()),
-            Stmt::Fetch(accesses) => mark(used, accesses.iter().flat_map(|a| a.operands())),
-            Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => {}
-        }
-        true
-    });
-    block.reverse();
-}
-
-fn has_effects(block: &[Stmt]) -> bool {
-    block.iter().any(|stmt| match stmt {
-        Stmt::Let(..) | Stmt::Load(..) | Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) => false,
-        Stmt::Store(..) | Stmt::Fetch(_) | Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
-        Stmt::Loop(repeated) => has_effects(&repeated.body),
-        Stmt::If(branch) => has_effects(&branch.then.body) || has_effects(&branch.otherwise.body),
-    })
+/// Whether `divisor` is a moderate power of two, so that a division by it is a multiplication.
+pub(crate) fn has_exact_reciprocal(divisor: f64) -> bool {
+    divisor.to_bits() << 12 == 0 && (1e-30..1e30).contains(&divisor.abs())
 }

@@ -1,13 +1,13 @@
-//! Indices as registers, tests as masks, and the loads and stores of a step.
+//! The loads and stores of a step, with neighbours joined into vectors and tests as masks.
 
 use fusee_graph::DType;
 
 use super::walk::Spot;
 use super::{Lowering, VARYING};
 use crate::element::{self, Element};
-use crate::index::{Atom, Index, Meaning, Sign};
-use crate::lane::{Access, Binary, Cast, Kind, Mask, Reg, Regs, Relation};
-use crate::tile::{AxisSet, Cell, ExprId, Share, Store, Variable, members};
+use crate::index::Index;
+use crate::lane::{Access, Mask, Regs};
+use crate::tile::{AxisSet, Cell, Share, Store, members, set_of};
 
 /// The most parts that one access may have.
 const MAX_PARTS: usize = 16;
@@ -21,155 +21,6 @@ struct Request {
 }
 
 impl Lowering<'_> {
-    /// An index of the tile program, at one spot.
-    pub(super) fn locate(&mut self, index: &Index, spot: &Spot) -> Index {
-        let mut sum = Index::from(index.constant);
-        for &(atom, coefficient) in &index.terms {
-            let term = match self.tile.atoms.meaning(atom) {
-                Meaning::Variable(Variable::Axis(axis), _) => {
-                    self.bindings[*axis].points[spot.along(*axis)].clone()
-                }
-                Meaning::Variable(Variable::Clamped(data), max) => {
-                    self.data_index(*data, spot, *max, true)
-                }
-                Meaning::Variable(Variable::Bounded(data), max) => {
-                    self.data_index(*data, spot, *max, false)
-                }
-                meaning @ (Meaning::Quotient(dividend, divisor)
-                | Meaning::Remainder(dividend, divisor)) => {
-                    let dividend = self.locate(dividend, spot);
-                    let (quotient, remainder) = self.atoms.divide(&dividend, *divisor);
-                    if matches!(meaning, Meaning::Quotient(..)) { quotient } else { remainder }
-                }
-            };
-            sum = sum + &(term * coefficient);
-        }
-        sum
-    }
-
-    /// An integer element brought to at most `max`; a negative one becomes 0 if `clamp`, else `max`.
-    fn data_index(&mut self, data: ExprId, spot: &Spot, max: i64, clamp: bool) -> Index {
-        let Element { dtype, regs, .. } = self.element(data, spot);
-        let (b, mut value) = (&mut *self.b, regs[0]);
-        if max > i32::MAX.into() {
-            value = b.cast(
-                if dtype.is_signed() { Cast::Value } else { Cast::ZeroExtend },
-                value,
-                Kind::I64,
-            );
-        }
-        if clamp && dtype.is_signed() {
-            value = b.binary_int(Binary::Max, value, 0);
-        }
-        value = b.binary_int(Binary::MinUnsigned, value, max);
-        match (b.constant(value), b.is_varying(value)) {
-            (Some(known), _) => Index::from(known as i64),
-            (None, varying) => self.atoms.variable(value, max, if varying { VARYING } else { 0 }),
-        }
-    }
-
-    /// The narrowest kind in which the schedule wants an index computed.
-    pub(super) fn kind_for(&self, index: &Index) -> Kind {
-        let (low, high) = self.atoms.bounds(index);
-        match self.atoms.tags(index) {
-            _ if low < i32::MIN.into() || high > i32::MAX.into() => Kind::I64,
-            VARYING => Kind::I32,
-            _ => self.schedule.index,
-        }
-    }
-
-    /// The value of an index. Its uniform terms are summed first, outermost loop first, so that
-    /// as much as can be is hoisted.
-    pub(super) fn index_reg(&mut self, index: &Index, kind: Kind) -> Reg {
-        let mut sums = [self.b.int(kind, 0); 2];
-        for &(atom, coefficient) in &index.terms {
-            let value = self.atom_reg(atom);
-            let value = self.b.cast(Cast::Value, value, kind);
-            let term = self.b.binary_int(Binary::Mul, value, coefficient.abs());
-            let sum = &mut sums[usize::from(self.b.is_varying(term))];
-            *sum =
-                self.b.binary(if coefficient < 0 { Binary::Sub } else { Binary::Add }, *sum, term);
-        }
-        let sum = self.b.add(sums[0], sums[1]);
-        self.b.binary_int(Binary::Add, sum, index.constant)
-    }
-
-    fn atom_reg(&mut self, atom: Atom) -> Reg {
-        let (dividend, divisor, is_remainder) = match self.atoms.meaning(atom).clone() {
-            Meaning::Variable(reg, _) => return reg,
-            Meaning::Quotient(dividend, divisor) => (dividend, divisor, false),
-            Meaning::Remainder(dividend, divisor) => (dividend, divisor, true),
-        };
-        let kind = self.kind_for(&dividend);
-        let (value, shift) = (self.index_reg(&dividend, kind), divisor.ilog2());
-        let b = &mut *self.b;
-        if divisor.count_ones() == 1 {
-            return match is_remainder {
-                true => b.binary_int(Binary::And, value, divisor - 1),
-                false => b.binary_int(Binary::ShiftRightUnsigned, value, shift.into()),
-            };
-        }
-        // The dividend's top bit is clear, so the rounded-up reciprocal needs no correction.
-        let reciprocal = (1u128 << (kind.bits() + shift)) / divisor as u128 + 1;
-        let high = b.binary_int(Binary::MulHighUnsigned, value, reciprocal as i64);
-        let quotient = b.binary_int(Binary::ShiftRightUnsigned, high, shift.into());
-        if !is_remainder {
-            return quotient;
-        }
-        let multiple = b.binary_int(Binary::Mul, quotient, divisor);
-        b.sub(value, multiple)
-    }
-
-    /// Those of `tests` that may go either way here; `None` if one of them fails.
-    pub(super) fn undecided(&self, tests: impl IntoIterator<Item = Index>) -> Option<Vec<Index>> {
-        let mut open = Vec::new();
-        for test in tests {
-            match self.atoms.sign(&test) {
-                Sign::Always => {}
-                Sign::Never => return None,
-                Sign::When(test) if self.facts.contains(&test) || open.contains(&test) => {}
-                Sign::When(test) => open.push(test),
-            }
-        }
-        Some(open)
-    }
-
-    /// Whether all of `tests` hold.
-    pub(super) fn condition(&mut self, tests: &[Index]) -> Reg {
-        let mut all = self.b.bool(true);
-        for test in tests {
-            // Comparing a sum without its constant lets neighbouring points share that sum.
-            let descends = test.terms.last().is_some_and(|term| term.1 < 0);
-            let sum = Index { constant: 0, ..test.clone() } * if descends { -1 } else { 1 };
-            let kind = self.kind_for(&sum);
-            let sum = self.index_reg(&sum, kind);
-            let bound = self.b.int(kind, if descends { test.constant } else { -test.constant });
-            let holds = if descends {
-                self.b.compare(Relation::Le, sum, bound)
-            } else {
-                self.b.compare(Relation::Le, bound, sum)
-            };
-            all = self.b.and(all, holds);
-        }
-        all
-    }
-
-    /// Runs `body` if uniform `tests` hold.
-    pub(super) fn only_if(&mut self, tests: &[Index], body: impl FnOnce(&mut Self)) {
-        let Some(open) = self.undecided(tests.iter().cloned()) else { return };
-        if open.is_empty() {
-            return body(self);
-        }
-        let condition = self.condition(&open);
-        self.b.begin_arm();
-        self.scoped(|this| {
-            this.facts.extend(open);
-            body(this);
-        });
-        let then = self.b.end_arm(&[]);
-        self.b.choose(condition, then, Default::default());
-    }
-
     /// What each spot of `axes` asks of `cell`, less those that ask nothing, in order of address.
     fn requests(
         &mut self,
@@ -258,7 +109,9 @@ impl Lowering<'_> {
     ) -> Option<Vec<Request>> {
         let length = self.schedule.vector_bytes as usize / dtype.size();
         let (Request { tests, index, .. }, first) = (&rest[0], &all[0].index);
-        (all.len() == length && first.constant % length as i64 != 0).then_some(())?;
+        if all.len() != length || first.constant % length as i64 == 0 {
+            return None;
+        }
         let follows = |(n, next): (usize, &Request)| {
             next.tests == *tests && next.index == first.clone() + n as i64
         };
@@ -287,19 +140,17 @@ impl Lowering<'_> {
         let mut rest = &requests[..];
         while !rest.is_empty() {
             let vector = self.covering(cell.argument, dtype, rest, &requests).filter(|_| stable);
-            let (mut access, count) =
-                self.access(cell.argument, dtype, vector.as_deref().unwrap_or(rest));
+            let loading = vector.as_deref().unwrap_or(rest);
+            let (mut access, count) = self.access(cell.argument, dtype, loading);
             access.read_only = self.read_only && stable;
             let parts = match stable {
                 true => self.b.load_stable(storage.kind, count * storage.parts, access),
                 false => self.b.load(storage.kind, count * storage.parts, access),
             };
-            for (loaded, parts) in
-                vector.as_deref().unwrap_or(rest).iter().zip(parts.chunks(storage.parts))
-            {
-                if rest.first().is_some_and(|next| {
-                    (&next.index, &next.tests) == (&loaded.index, &loaded.tests)
-                }) {
+            for (loaded, parts) in loading.iter().zip(parts.chunks(storage.parts)) {
+                let is_loaded =
+                    |next: &Request| next.index == loaded.index && next.tests == loaded.tests;
+                if rest.first().is_some_and(is_loaded) {
                     stored[rest[0].rank] = parts.into();
                     rest = &rest[1..];
                 }
@@ -314,7 +165,7 @@ impl Lowering<'_> {
         let tile = self.tile;
         let stores: Vec<&Store> = tile.stores.iter().filter(|store| store.depth == depth).collect();
         let Some(first) = stores.first() else { return };
-        let axes = tile.domain[..depth].iter().fold(0, |set, axis| set | 1 << axis);
+        let axes = set_of(tile.domain[..depth].iter().copied());
         let spots = self.spots(axes);
 
         // Lanes and warps that no axis tells apart have equal values, and only the first stores.
@@ -329,14 +180,9 @@ impl Lowering<'_> {
         // What is the same for the whole step is tested once, by a branch.
         let mut common: Vec<Index> = self.in_range(axes & !self.unrolled, &spots[0]).collect();
         let is_common = |test: &&Index| stores.iter().all(|store| store.cell.guard.contains(test));
-        for test in first
-            .cell
-            .guard
-            .iter()
-            .filter(is_common)
-            .filter(|test| tile.atoms.tags(test) & self.unrolled == 0)
-            .collect::<Vec<_>>()
-        {
+        let unrolled = self.unrolled;
+        let is_steady = |test: &&Index| tile.atoms.tags(test) & unrolled == 0;
+        for test in first.cell.guard.iter().filter(is_common).filter(is_steady) {
             common.push(self.locate(test, &spots[0]));
         }
         common.extend(tests.iter().cloned());

@@ -1,19 +1,20 @@
-//! Reductions and scans: along loops, then across lanes, then across warps, always in one order.
+//! Reductions: along loops, then across lanes, then across warps, always in one order.
 
-use fusee_graph::{Binary, DType, Elementwise, Op};
+use fusee_graph::{Binary, DType, Elementwise};
 
 use super::Lowering;
 use super::walk::Spot;
+use crate::combiner::{self, Step};
 use crate::element::{self, Element};
 use crate::index::Index;
 use crate::lane::{Access, Base, Builder, Reg, Shuffle};
-use crate::tile::{AxisSet, Combiner, Fold, Share, members};
+use crate::tile::{AxisSet, Combiner, Fold, Share, members, set_of};
 
 /// A reduction this short overlaps with the next, so more chains would only add their merging.
 const MOST_IN_ONE_CHAIN: f64 = 9.0;
 
 /// One element for each component of a fold.
-type Tuple = Vec<Element>;
+pub(super) type Tuple = Vec<Element>;
 
 impl Lowering<'_> {
     /// Computes those of the reductions in `wanted` whose axes are bound. Those that run along the
@@ -26,7 +27,7 @@ impl Lowering<'_> {
                 && result(fold).axes & !self.bound == 0
                 && self.recall(tile.folds[fold].results[0]).is_none()
         };
-        let mut due: u64 = members(wanted).filter(is_due).fold(0, |set, fold| set | 1 << fold);
+        let mut due = set_of(members(wanted).filter(is_due));
         while let Some(first) = members(due).next() {
             let joins = |&fold: &usize| {
                 result(fold).folds & due == 1 << fold
@@ -46,7 +47,7 @@ impl Lowering<'_> {
             tile.folds[fold].along == tile.domain[tile.domain.len() - 1..]
                 && self.recall(tile.folds[fold].results[0]).is_none()
         };
-        let sums = members(wanted).filter(is_sum).fold(0, |set, fold| set | 1 << fold);
+        let sums = set_of(members(wanted).filter(is_sum));
         if sums != 0 {
             let folds: Vec<&Fold> = members(sums).map(|fold| &tile.folds[fold]).collect();
             self.reduce(&folds, Some(wanted & !sums));
@@ -54,7 +55,7 @@ impl Lowering<'_> {
         sums != 0
     }
 
-    fn axes_of(&self, fold: &Fold) -> AxisSet {
+    pub(super) fn axes_of(&self, fold: &Fold) -> AxisSet {
         self.tile.node(fold.results[0]).axes
     }
 
@@ -67,7 +68,7 @@ impl Lowering<'_> {
             along.iter().map(|&axis| tilings[axis].run * tilings[axis].unroll).product();
         let components: usize =
             folds.iter().zip(&spots).map(|(fold, spots)| fold.starts.len() * spots.len()).sum();
-        let set = along.iter().fold(0, |set, axis| set | 1 << axis);
+        let set = folds[0].along_set();
         let most = if self.tile.points(set) <= MOST_IN_ONE_CHAIN { 1 } else { points as usize };
         let chains = (self.schedule.chains / components).clamp(1, most);
 
@@ -94,17 +95,14 @@ impl Lowering<'_> {
         });
 
         let mut given = state.into_iter();
+        let lanes = along.iter().fold(0, |bits, &axis| bits | tilings[axis].lanes.bits());
         let mut totals: Vec<Vec<Tuple>> = Vec::new();
         for (fold, spots) in folds.iter().zip(&spots) {
             let total = |_| {
                 let partials: Vec<Tuple> =
                     (0..chains).map(|_| self.take(fold, &mut given)).collect();
                 let total = self.merge_all(fold, partials);
-                self.across_lanes(
-                    fold,
-                    total,
-                    along.iter().fold(0, |bits, &axis| bits | tilings[axis].lanes.bits()),
-                )
+                self.across_lanes(fold, total, lanes)
             };
             totals.push(spots.iter().map(total).collect());
         }
@@ -129,27 +127,27 @@ impl Lowering<'_> {
     }
 
     /// The registers that a partial result starts from.
-    fn start(&mut self, fold: &Fold, spot: &Spot, varying: bool) -> Vec<Reg> {
+    pub(super) fn start(&mut self, fold: &Fold, spot: &Spot, varying: bool) -> Vec<Reg> {
         let regs: Vec<Reg> =
             fold.starts.iter().flat_map(|&start| self.element(start, spot).regs).collect();
         regs.into_iter().map(|reg| if varying { self.b.splat(reg) } else { reg }).collect()
     }
 
     /// The next partial result among carried registers.
-    fn take(&self, fold: &Fold, regs: &mut impl Iterator<Item = Reg>) -> Tuple {
+    pub(super) fn take(&self, fold: &Fold, regs: &mut impl Iterator<Item = Reg>) -> Tuple {
         let dtypes = fold.results.iter().map(|&result| self.tile.node(result).dtype);
         dtypes
             .map(|dtype| Element::new(dtype, regs.by_ref().take(element::storage(dtype).parts)))
             .collect()
     }
 
-    fn publish(&mut self, fold: &Fold, tuples: &[Tuple]) {
+    pub(super) fn publish(&mut self, fold: &Fold, tuples: &[Tuple]) {
         for (component, &result) in fold.results.iter().enumerate() {
             self.remember(result, tuples.iter().map(|tuple| tuple[component].clone()).collect());
         }
     }
 
-    fn operands(&mut self, fold: &Fold, spot: &Spot) -> Tuple {
+    pub(super) fn operands(&mut self, fold: &Fold, spot: &Spot) -> Tuple {
         fold.operands.iter().map(|&operand| self.element(operand, spot)).collect()
     }
 
@@ -173,7 +171,12 @@ impl Lowering<'_> {
         }
     }
 
-    fn select_tuple(&mut self, condition: Reg, if_true: Tuple, if_false: &[Element]) -> Tuple {
+    pub(super) fn select_tuple(
+        &mut self,
+        condition: Reg,
+        if_true: Tuple,
+        if_false: &[Element],
+    ) -> Tuple {
         if_true
             .into_iter()
             .zip(if_false)
@@ -213,12 +216,8 @@ impl Lowering<'_> {
         for (fold, totals) in folds.iter().zip(totals.iter()) {
             let lanes = if self.has_lanes(self.axes_of(fold)) { width } else { 1 };
             for element in totals.iter().flatten() {
-                let area = Area {
-                    offset: self
-                        .b
-                        .reserve(self.schedule.warps * lanes * element.dtype.size() as u32),
-                    lanes,
-                };
+                let bytes = self.schedule.warps * lanes * element.dtype.size() as u32;
+                let area = Area { offset: self.b.reserve(bytes), lanes };
                 let (parts, access) =
                     (element::encode(self.b, element), self.scratch(area, element.dtype, &warp));
                 self.b.store(&parts, access);
@@ -227,37 +226,45 @@ impl Lowering<'_> {
         }
         self.b.barrier();
         let mut areas = &areas[..];
-        for (fold, total) in folds
-            .iter()
-            .zip(totals)
-            .flat_map(|(fold, totals)| totals.iter_mut().map(move |total| (fold, total)))
-        {
-            let (own, rest) = areas.split_at(total.len());
-            areas = rest;
-            let read = |this: &mut Self, place: Index| -> Tuple {
-                let warp = place * share.stride.into() + &first;
-                let load = |(&area, element): (&Area, &Element)| {
-                    let (storage, access) =
-                        (element::storage(element.dtype), this.scratch(area, element.dtype, &warp));
-                    let parts = this.b.load(storage.kind, storage.parts, access);
-                    element::decode(this.b, element.dtype, &parts)
-                };
-                own.iter().zip(total.iter()).map(load).collect()
-            };
-            *total = if own[0].lanes == 1 && share.count <= width {
-                let lanes = Share { count: share.count, stride: 1 };
-                let place = self.place(&self.lane.clone(), lanes);
-                let spread = read(self, place);
-                self.across_lanes(fold, spread, lanes.bits())
-            } else {
-                let each = (0..share.count)
-                    .map(|place| read(self, Index::from(i64::from(place))))
-                    .collect();
-                self.merge_all(fold, each)
-            };
+        for (fold, totals) in folds.iter().zip(totals) {
+            for total in totals {
+                let own;
+                (own, areas) = areas.split_at(total.len());
+                *total = self.gather_warps(fold, total, own, share, &first);
+            }
         }
         if self.loops > 0 {
             self.b.barrier();
+        }
+    }
+
+    /// Combines what the warps of a share, from the `first` on, have left in `areas` for `own` total.
+    fn gather_warps(
+        &mut self,
+        fold: &Fold,
+        own: &[Element],
+        areas: &[Area],
+        share: Share,
+        first: &Index,
+    ) -> Tuple {
+        let read = |this: &mut Self, place: Index| -> Tuple {
+            let warp = place * share.stride.into() + first;
+            let load = |(&area, &Element { dtype, .. }): (&Area, &Element)| {
+                let (storage, access) = (element::storage(dtype), this.scratch(area, dtype, &warp));
+                let parts = this.b.load(storage.kind, storage.parts, access);
+                element::decode(this.b, dtype, &parts)
+            };
+            areas.iter().zip(own).map(load).collect()
+        };
+        if areas[0].lanes == 1 && share.count <= self.b.machine().width {
+            // Each lane reads one warp's total.
+            let lanes = Share { count: share.count, stride: 1 };
+            let place = self.place(&self.lane.clone(), lanes);
+            let spread = read(self, place);
+            self.across_lanes(fold, spread, lanes.bits())
+        } else {
+            let each = (0..share.count).map(|place| read(self, i64::from(place).into())).collect();
+            self.merge_all(fold, each)
         }
     }
 
@@ -273,73 +280,6 @@ impl Lowering<'_> {
             ..Access::new(Base::Scratch, element::storage(dtype).size)
         }
     }
-
-    /// Walks the axis of a scan, running `body` on each step once its prefixes are known.
-    pub(super) fn scan(&mut self, fold: &Fold, mut body: impl FnMut(&mut Self)) {
-        let (axis, axes) = (fold.along[0], self.axes_of(fold));
-        let (tiling, others) = (self.schedule.tilings[axis], axes & !(1 << axis));
-        let spots = self.spots(others);
-        let state =
-            spots.iter().flat_map(|spot| self.start(fold, spot, self.has_lanes(others))).collect();
-        self.walk(axis, state, &mut |this, state| {
-            let (mut given, mut next) = (state.into_iter(), Vec::new());
-            let mut prefixes = vec![Tuple::new(); this.spots(axes).len()];
-            let points: Vec<usize> = (0..this.bindings[axis].points.len()).collect();
-            for spot in &spots {
-                let mut carry = this.take(fold, &mut given);
-                for run in points.chunks(tiling.run as usize) {
-                    let operands = run
-                        .iter()
-                        .map(|&point| this.operands(fold, &spot.with(axis, point)))
-                        .collect();
-                    let scanned = this.scan_run(fold, &mut carry, operands, tiling.lanes.count);
-                    run.iter().zip(scanned).for_each(|(&point, tuple)| {
-                        prefixes[this.rank(axes, &spot.with(axis, point))] = tuple
-                    });
-                }
-                next.extend(carry.iter().flat_map(|element| element.regs.clone()));
-            }
-            this.publish(fold, &prefixes);
-            body(this);
-            next
-        });
-    }
-
-    /// The prefixes of the runs of `lanes` lanes (one, or all), which follow `carry` and update it.
-    fn scan_run(
-        &mut self,
-        fold: &Fold,
-        carry: &mut Tuple,
-        mut run: Vec<Tuple>,
-        lanes: u32,
-    ) -> Vec<Tuple> {
-        for point in 1..run.len() {
-            run[point] = merge(self.b, fold, &run[point - 1], &run[point]);
-        }
-        let last = run.len() - 1;
-        let from_below = |this: &mut Self, tuple: &Tuple, distance: u32| {
-            let reaches = this.condition(&[this.lane.clone() - distance.into()]);
-            (reaches, map_regs(tuple, |reg| this.b.shuffle(Shuffle::Up(distance), reg)))
-        };
-        let mut total = run[last].clone();
-        for distance in (0..lanes.ilog2()).map(|level| 1 << level) {
-            let (reaches, earlier) = from_below(self, &total, distance);
-            let combined = merge(self.b, fold, &earlier, &total);
-            total = self.select_tuple(reaches, combined, &total);
-        }
-        run[last] = merge(self.b, fold, carry, &total);
-        let mut before = carry.clone();
-        if lanes > 1 && last > 0 {
-            let (reaches, earlier) = from_below(self, &run[last], 1);
-            before = self.select_tuple(reaches, earlier, carry);
-        }
-        run[..last].iter_mut().for_each(|prefix| *prefix = merge(self.b, fold, &before, prefix));
-        // Only the total is on the chain from one step to the next.
-        let total =
-            if lanes > 1 { map_regs(&total, |reg| self.b.extract(reg, lanes - 1)) } else { total };
-        *carry = merge(self.b, fold, carry, &total);
-        run
-    }
 }
 
 /// Scratch memory with `lanes` elements for each warp.
@@ -349,7 +289,7 @@ struct Area {
     lanes: u32,
 }
 
-fn map_regs(tuple: &[Element], mut map: impl FnMut(Reg) -> Reg) -> Tuple {
+pub(super) fn map_regs(tuple: &[Element], mut map: impl FnMut(Reg) -> Reg) -> Tuple {
     tuple
         .iter()
         .map(|element| Element::new(element.dtype, element.regs.iter().map(|&reg| map(reg))))
@@ -369,24 +309,15 @@ fn multiply_add(b: &mut Builder, x: &Element, y: &Element, sum: &Element) -> Ele
 }
 
 /// Combines two partial results.
-fn merge(b: &mut Builder, fold: &Fold, earlier: &[Element], later: &[Element]) -> Tuple {
-    let region = match &fold.combiner {
-        Combiner::Monoid(op) => return vec![binary(b, *op, &earlier[0], &later[0])],
-        Combiner::Products => return vec![binary(b, Binary::Add, &earlier[0], &later[0])],
-        Combiner::Region(region) => region,
-    };
-    let mut values: Vec<Element> = Vec::with_capacity(region.value_count());
-    for node in region.nodes() {
-        let operands: Vec<Element> =
-            node.args.iter().map(|arg| values[arg.index()].clone()).collect();
-        values.push(match node.op {
-            Op::Parameter(position, _) => {
-                earlier.get(position).unwrap_or_else(|| &later[position - earlier.len()]).clone()
-            }
-            Op::Scalar(scalar) => element::constant(b, scalar),
-            Op::Elementwise(op) => element::apply(b, op, &operands),
-            _ => unreachable!("the planner left {} inside a combiner", node.op.name()),
-        });
+pub(super) fn merge(b: &mut Builder, fold: &Fold, earlier: &[Element], later: &[Element]) -> Tuple {
+    match &fold.combiner {
+        Combiner::Monoid(op) => vec![binary(b, *op, &earlier[0], &later[0])],
+        Combiner::Products => vec![binary(b, Binary::Add, &earlier[0], &later[0])],
+        Combiner::Region(region) => {
+            combiner::apply(region, &[earlier, later].concat(), |step| match step {
+                Step::Constant(scalar) => element::constant(b, scalar),
+                Step::Apply(op, operands, _) => element::apply(b, op, operands),
+            })
+        }
     }
-    region.results().iter().map(|result| values[result.index()].clone()).collect()
 }

@@ -8,8 +8,10 @@
 mod access;
 mod evaluate;
 mod fold;
+mod indices;
 mod open;
 mod resident;
+mod scan;
 mod walk;
 
 use std::rc::Rc;
@@ -72,6 +74,24 @@ pub fn lower(kernel: &Kernel, scheduler: &dyn Scheduler) -> Function {
             function.length = length.map(|length| length.units as u64);
             function
         }
+    }
+}
+
+/// The text of what [`lower`] starts from: each tile program in `kernel` with its schedule.
+pub fn describe(kernel: &Kernel, scheduler: &dyn Scheduler) -> String {
+    let text = |(tile, schedule): (Tile, Schedule)| format!("{tile}{schedule}");
+    match kernel {
+        Kernel::Resident(resident) => {
+            let programs = resident::schedule(resident, scheduler).into_iter();
+            programs.map(|(_, program)| text(program)).collect::<Vec<_>>().join("\n")
+        }
+        Kernel::Fused(fused) => match fused.sweep() {
+            Some(sweep) => {
+                let size = SweepSize::of(sweep, &fused.graph.types(fused.graph.parameters()));
+                format!("sweep {sweep}\nschedule {:?}\n", scheduler.schedule_sweep(size))
+            }
+            None => text(scheduler.schedule(fused)),
+        },
     }
 }
 

@@ -14,11 +14,7 @@ const POLL_WORK: u64 = 1 << 27;
 const MAX_TOUCHED: usize = 128;
 
 pub(super) fn lower(mut b: Builder, resident: &Resident, scheduler: &dyn Scheduler) -> Function {
-    let mut kernels = FxHashSet::default();
-    collect(&resident.body, &mut kernels);
-    let most_work = kernels.iter().map(|fused| work(&fused.graph)).max().unwrap_or(0);
-    let schedule = |fused| (fused, scheduler.schedule_inline(fused, most_work));
-    let programs: Programs = kernels.into_iter().map(schedule).collect();
+    let programs: Programs = schedule(resident, scheduler).into_iter().collect();
     let warps = programs.values().map(|(_, schedule)| schedule.warps).max().unwrap_or(1);
     b.reserve(resident.local_bytes as u32);
     Emitter { arguments: &resident.arguments, programs: &programs, warps }
@@ -28,10 +24,22 @@ pub(super) fn lower(mut b: Builder, resident: &Resident, scheduler: &dyn Schedul
 
 type Programs<'a> = FxHashMap<&'a Fused, (Tile, Schedule)>;
 
-fn collect<'a>(steps: &'a [Inline], kernels: &mut FxHashSet<&'a Fused>) {
+/// The distinct kernels of a loop, in order, each with its program and schedule.
+pub(super) fn schedule<'a>(
+    resident: &'a Resident,
+    scheduler: &dyn Scheduler,
+) -> Vec<(&'a Fused, (Tile, Schedule))> {
+    let (mut kernels, mut seen) = (Vec::new(), FxHashSet::default());
+    collect(&resident.body, &mut kernels);
+    kernels.retain(|&fused| seen.insert(fused));
+    let most_work = kernels.iter().map(|fused| work(&fused.graph)).max().unwrap_or(0);
+    kernels.into_iter().map(|fused| (fused, scheduler.schedule_inline(fused, most_work))).collect()
+}
+
+fn collect<'a>(steps: &'a [Inline], kernels: &mut Vec<&'a Fused>) {
     for step in steps {
         match step {
-            Inline::Fused(fused, _) => _ = kernels.insert(fused),
+            Inline::Fused(fused, _) => kernels.push(fused),
             Inline::Call(_) => {}
             Inline::While(condition, _, body) => {
                 [condition, body].iter().for_each(|block| collect(block, kernels))
@@ -185,12 +193,8 @@ impl Emitter<'_> {
     /// The integer at `place`, which every warp reads before any goes on to overwrite it.
     fn read(&self, b: &mut Builder, place: &Place) -> Reg {
         let pointer = self.pointer(place);
-        let (base, offset) = (pointer.base(b), pointer.offset);
-        let value = b.load(
-            Kind::I32,
-            1,
-            Access { offset: offset as i64, ..Access::new(base, place.bytes as u32) },
-        )[0];
+        let start = Access::new(pointer.base(b), place.bytes as u32);
+        let value = b.load(Kind::I32, 1, Access { offset: pointer.offset as i64, ..start })[0];
         b.barrier();
         value
     }

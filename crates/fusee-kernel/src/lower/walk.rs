@@ -80,24 +80,12 @@ impl<'a> Lowering<'a> {
             (schedule.main_steps(self.tile, axis), schedule.blocks(self.tile, axis));
         let block = self.blocks[axis].clone();
         if blocks > 1 {
-            state = self.repeat(
-                axis,
-                0..steps,
-                block.clone() * tiling.steps as i64,
-                tiling.steps,
-                state,
-                body,
-            );
+            let skipped = block.clone() * tiling.steps as i64;
+            state = self.repeat(axis, 0..steps, skipped, tiling.steps, state, body);
         } else {
             for ends in self.stretches(axis, steps).windows(2) {
-                state = self.repeat(
-                    axis,
-                    ends[0]..ends[1],
-                    Index::default(),
-                    ends[1] - ends[0],
-                    state,
-                    body,
-                );
+                let (stretch, count) = (ends[0]..ends[1], ends[1] - ends[0]);
+                state = self.repeat(axis, stretch, Index::default(), count, state, body);
             }
         }
         let left = extent.saturating_sub(steps * tiling.step());
@@ -124,12 +112,8 @@ impl<'a> Lowering<'a> {
             && steps >= MIN_STRETCHED_STEPS
             && self.tile.nodes.len() <= MAX_STRETCHED_SIZE
         {
-            ends.extend(
-                self.tile
-                    .edges(axis)
-                    .flat_map(|edge| [edge / step, edge.div_ceil(step)])
-                    .filter(|&end| end < steps),
-            );
+            let around = self.tile.edges(axis).flat_map(|edge| [edge / step, edge.div_ceil(step)]);
+            ends.extend(around.filter(|&end| end < steps));
         }
         ends.sort_unstable();
         ends.dedup();

@@ -4,15 +4,15 @@ use std::ops;
 
 use super::value::Operand;
 use super::{Value, two_to};
-use crate::lane::{Binary, Unary};
+use crate::lane::{Binary, Unary, has_exact_reciprocal};
 
 /// `1 / x` within 1 ULP, where both are normal numbers.
-pub fn reciprocal_estimate(x: Value) -> Value {
+pub(super) fn reciprocal_estimate(x: Value) -> Value {
     if x.has_estimates() { x.unary(Unary::ReciprocalEstimate) } else { x.like(1.0) / x }
 }
 
 /// `a / b` within 2 ULPs, where `b` and its reciprocal are normal numbers.
-pub fn quotient_estimate<'a>(a: Value<'a>, b: Value<'a>) -> Value<'a> {
+pub(super) fn quotient_estimate<'a>(a: Value<'a>, b: Value<'a>) -> Value<'a> {
     if a.has_estimates() { a * reciprocal_estimate(b) } else { a / b }
 }
 
@@ -23,8 +23,8 @@ impl<'a, T: Operand<'a>> ops::Div<T> for Value<'a> {
 
     fn div(self, divisor: T) -> Self {
         let divisor = divisor.beside(self);
-        let power_of_two = |d: f64| d.to_bits() << 12 == 0 && (1e-30..1e30).contains(&d.abs());
-        if self.has_estimates() && !divisor.float_constant().is_some_and(power_of_two) {
+
+        if self.has_estimates() && !divisor.float_constant().is_some_and(has_exact_reciprocal) {
             divide_by_estimate(self, divisor)
         } else {
             self.binary(Binary::Div, divisor)

@@ -91,14 +91,14 @@ pub fn exp2(x: Value) -> Value {
 }
 
 /// `e^x` of an `F64`, with the precision and range that an `F32` result needs.
-pub fn exp_wide(x: Value) -> Value {
+pub(super) fn exp_wide(x: Value) -> Value {
     let x = x.clamp(-200.0, 200.0);
     let exponent = Exponent::nearest(x, LOG2_E.0, x.bias());
     exp_near_zero(exponent.n.fma(-LN_2.0, x), wide::EXP) * exponent.power()
 }
 
 /// `e^x` of a normalised pair, within 0.6 ULPs where it is a normal number.
-pub fn exp_of_pair(x: Pair) -> Value {
+pub(super) fn exp_of_pair(x: Pair) -> Value {
     let high = saturated(x.high, 1.0);
     let exponent = Exponent::nearest(high, LOG2_E.0, 2 * high.bias());
     let (ln2_high, ln2_low) = LN_2.parts(high);

@@ -155,7 +155,7 @@ pub fn log1p(x: Value) -> Value {
 }
 
 /// The logarithm of a positive finite `F32`, as an `F64` with a relative error of `2^-37`.
-pub fn log_wide(x: Value) -> Value {
+pub(super) fn log_wide(x: Value) -> Value {
     let Split { r, steps } = split_finite(x, FRAC_1_SQRT_2);
     let r = r.to(Kind::F64);
     let twice_s = r / r.fma(0.5, 1.0);
@@ -165,7 +165,7 @@ pub fn log_wide(x: Value) -> Value {
 }
 
 /// The logarithm of a positive finite number, with the precision that a large exponent needs.
-pub fn log_as_pair(x: Value) -> Pair {
+pub(super) fn log_as_pair(x: Value) -> Pair {
     by_atanh(x, |s| {
         let z = s * s;
         let rest = z * z.polynomial(x.by_kind(single::ATANH_TAIL, double::ATANH_TAIL));

@@ -14,13 +14,13 @@ mod pow;
 mod trig;
 mod value;
 
-pub use arithmetic::{remainder, round_away, rsqrt, sqrt};
-pub use atan::atan2;
-pub use exp::{erf, exp, exp2, expm1, logistic, tanh};
-pub use log::{log, log1p, log2};
+pub use arithmetic::*;
+pub use atan::*;
+pub use exp::*;
+pub use log::*;
 pub use pair::Pair;
-pub use pow::{cbrt, pow, power_by_squaring};
-pub use trig::{cos, sin, sin_cos, tan};
+pub use pow::*;
+pub use trig::*;
 pub use value::{Shared, Value};
 
 /// `2^exponent`, for the exponent of a normal `f64`.

@@ -7,7 +7,7 @@ use super::{Pair, Value, exp2, log2, sqrt, two_to};
 use crate::lane::{Kind, Unary};
 
 /// Whether `F32` work on `x` may be done in `F64`, which most GPUs are slow at.
-pub fn may_widen(x: Value) -> bool {
+pub(super) fn may_widen(x: Value) -> bool {
     x.kind() == Kind::F32 && !x.machine().estimates
 }
 

@@ -8,7 +8,7 @@ use fusee_plan::accumulator;
 
 use super::position::Position;
 use super::translate::{Site, SiteId, Translator};
-use super::{AxisSet, Combiner, Expr, ExprId, Fold, Role, Tests};
+use super::{AxisSet, Combiner, Expr, ExprId, Fold, Role, Tests, set_of};
 use crate::index::Index;
 
 /// The loops of a fold that is being made.
@@ -159,7 +159,10 @@ impl Translator<'_> {
         } else {
             identity.dtype
         };
-        let neutral = matches!(self.tile.node(inits[0]).expr, Expr::Constant(init) if init == identity || op == Binary::Add && init.bits == 0);
+        let neutral = match self.tile.node(inits[0]).expr {
+            Expr::Constant(init) => init == identity || op == Binary::Add && init.bits == 0,
+            _ => false,
+        };
         let init = self.convert(inits[0], wide);
         let start = match op.identity(wide) {
             Some(identity) if (running || arithmetic) && !neutral => self.constant(identity),
@@ -254,7 +257,7 @@ impl Translator<'_> {
     ) -> Vec<ExprId> {
         let Loops { busy, along } = loops;
         let (id, running) = (self.tile.folds.len(), running && !along.is_empty());
-        let bound = along.iter().fold(0, |set, axis| set | 1 << axis);
+        let bound = set_of(along.iter().copied());
         let inputs = || operands.iter().chain(&starts).map(|&input| self.tile.node(input));
         let axes =
             if running { busy } else { inputs().fold(0, |axes, input| axes | input.axes) & !bound };

@@ -5,7 +5,10 @@
 
 mod counting;
 mod folds;
+mod indexing;
+mod loops;
 mod position;
+mod print;
 mod schedule;
 mod survey;
 mod tally;
@@ -30,6 +33,11 @@ pub fn members(mut set: u64) -> impl Iterator<Item = usize> + Clone {
         set &= set.wrapping_sub(1);
         member
     })
+}
+
+/// The set with these members.
+pub fn set_of(members: impl IntoIterator<Item = usize>) -> u64 {
+    members.into_iter().fold(0, |set, member| set | 1 << member)
 }
 
 /// The freedom that a schedule has with an axis.
@@ -128,6 +136,12 @@ pub(crate) struct Fold {
     pub results: Vec<ExprId>,
     /// Whether it gives every prefix, along the innermost axis of the domain.
     pub running: bool,
+}
+
+impl Fold {
+    pub(crate) fn along_set(&self) -> AxisSet {
+        set_of(self.along.iter().copied())
+    }
 }
 
 pub(crate) struct Store {

@@ -71,10 +71,7 @@ impl Tile {
             _ => None,
         });
         nodes.chain(self.folds.iter().map(|fold| {
-            let axes = fold
-                .along
-                .iter()
-                .fold(self.node(fold.results[0]).axes, |axes, axis| axes | 1 << axis);
+            let axes = self.node(fold.results[0]).axes | fold.along_set();
             (axes, combiner_work(fold))
         }))
     }
@@ -89,14 +86,16 @@ impl Tile {
 
     /// The points of `axis` at which some test on that axis alone changes its outcome.
     pub(crate) fn edges(&self, axis: usize) -> impl Iterator<Item = usize> {
-        let tests = self.nodes.iter().flat_map(|node| {
-            if let Expr::Within(tests, ..) = &node.expr { &tests[..] } else { &[] }
+        let tests = self.nodes.iter().flat_map(|node| match &node.expr {
+            Expr::Within(tests, ..) => &tests[..],
+            _ => &[],
         });
         tests.filter_map(move |test| {
             let [(atom, coefficient)] = test.terms[..] else { return None };
-            let on_axis = matches!(self.atoms.meaning(atom), Meaning::Variable(Variable::Axis(other), _) if *other == axis);
+            let Meaning::Variable(variable, _) = self.atoms.meaning(atom) else { return None };
             let reach = test.constant.div_euclid(coefficient.abs());
-            on_axis.then_some(if coefficient > 0 { -reach } else { reach + 1 } as usize)
+            let edge = if coefficient > 0 { -reach } else { reach + 1 };
+            (*variable == Variable::Axis(axis)).then_some(edge as usize)
         })
     }
 

@@ -37,7 +37,7 @@ impl Translator<'_> {
                     guard: Tests::new(),
                 };
                 self.add_row(node, cell, &row, &point);
-            } else if self.written(result) == shape.points() {
+            } else if self.graph.written(result) == shape.points() {
                 self.store(output, &point, Tests::new(), depth);
             } else {
                 self.store(output, &Position::join([&piece, &row]), Tests::new(), row_depth);
@@ -70,7 +70,7 @@ impl Translator<'_> {
         for (output, &result) in self.graph.results().iter().enumerate() {
             if Columns::of(self.graph, self.graph.node(result)).is_some() {
                 self.store(output, &Position::join([&piece, &column]), Tests::new(), depth - 1);
-            } else if self.written(result) == shape.points() {
+            } else if self.graph.written(result) == shape.points() {
                 self.store(output, &Position::join([&piece, &row, &column]), Tests::new(), depth);
             } else {
                 self.store(output, &Position::join([&piece, &row]), vec![-column.flat()], depth);

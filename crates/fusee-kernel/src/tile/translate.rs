@@ -1,26 +1,18 @@
 //! From a fused graph to a tile program: each result is traced back at the position that the
 //! domain gives it.
-//!
-//! Loops start as few and as long as can be. Where a view then has to divide an axis, that axis is
-//! cut in two and the translation starts again, so that the division goes away.
 
 use fusee_graph::{DType, Elementwise, Graph, Op, Scalar, Value};
 use fusee_plan::{Columns, Fused, element_work};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+use super::loops::{Cuts, Loop};
 use super::position::Position;
-use super::{Axis, AxisSet, Cell, Expr, ExprId, Node, Role, Store, Tests, Tile, Variable};
-use crate::index::{Index, Meaning, Sign};
+use super::{Cell, Expr, ExprId, Node, Role, Store, Tests, Tile};
+use crate::index::{Index, Sign};
 
-/// Axes are no longer cut once there are this many, or after this many translations.
-const MAX_CUT_AXES: usize = 16;
+/// The most translations of one kernel, each with more cuts than the last.
 const MAX_ROUNDS: usize = 4;
-
-/// Names a loop from one translation to the next: its extent, and how many such came before it.
-type LoopName = (usize, usize);
-/// For each loop, the increasing steps at which it is cut; each divides the next.
-type Cuts = FxHashMap<LoopName, Vec<usize>>;
 
 impl Tile {
     /// The program of `fused`, with its axes cut so that indices need as few divisions as can be.
@@ -28,19 +20,9 @@ impl Tile {
         let mut cuts = Cuts::default();
         for _ in 1..MAX_ROUNDS {
             let translator = Translator::run(fused, &cuts);
-            let (wanted, tile) = (translator.wanted_cuts(), translator.tile);
-            let room = MAX_CUT_AXES.saturating_sub(tile.axes.len());
-            let mut add = |&(name, step): &(LoopName, usize)| {
-                let steps = cuts.entry(name).or_default();
-                let nests = steps
-                    .iter()
-                    .all(|&other| other != step && other.max(step).is_multiple_of(other.min(step)));
-                steps.extend(nests.then_some(step));
-                steps.sort_unstable();
-                nests
-            };
-            if wanted.iter().filter(|cut| add(cut)).take(room).count() == 0 {
-                return tile;
+            match translator.more_cuts() {
+                Some(more) => cuts = more,
+                None => return translator.tile,
             }
         }
         Translator::run(fused, &cuts).tile
@@ -61,14 +43,6 @@ impl Tile {
     }
 }
 
-/// Consecutive axes that together walk one extent.
-struct Loop {
-    name: LoopName,
-    role: Role,
-    axes: std::ops::Range<usize>,
-    position: Position,
-}
-
 /// An element that is asked for, and the tests that hold wherever it is used.
 #[derive(Clone)]
 pub(super) struct Site {
@@ -82,8 +56,8 @@ pub(super) struct SiteId(usize);
 pub(super) struct Translator<'a> {
     pub graph: &'a Graph,
     pub tile: Tile,
-    cuts: &'a Cuts,
-    loops: Vec<Loop>,
+    pub cuts: &'a Cuts,
+    pub loops: Vec<Loop>,
     sites: Vec<Site>,
     site_ids: FxHashMap<(Index, usize, Tests), SiteId>,
     expr_ids: FxHashMap<(Expr, DType), ExprId>,
@@ -123,7 +97,7 @@ impl<'a> Translator<'a> {
     /// or for each of its rows.
     fn stores(&mut self) {
         let graph = self.graph;
-        let counts = || graph.results().iter().map(|&result| self.written(result));
+        let counts = || graph.results().iter().map(|&result| graph.written(result));
         let points = counts().max().unwrap_or(1);
         let is_row = |node: &&fusee_graph::Node| {
             matches!(node.op, Op::Reduce(..)) && graph.ty(node.args[0]).count() == points
@@ -136,18 +110,10 @@ impl<'a> Translator<'a> {
         let row_depth = self.tile.domain.len();
         let point = Position::join([&row, &self.domain_loop(points / rows, Role::Reduced)]);
         for (output, &result) in graph.results().iter().enumerate() {
-            let is_point = self.written(result) == points;
+            let is_point = graph.written(result) == points;
             let (position, depth) =
                 if is_point { (&point, self.tile.domain.len()) } else { (&row, row_depth) };
             self.store(output, position, Tests::new(), depth);
-        }
-    }
-
-    /// How many elements of a result the kernel writes.
-    pub fn written(&self, result: Value) -> usize {
-        match self.graph.node(result) {
-            node if node.op == Op::DynamicUpdateSlice => self.graph.ty(node.args[1]).count(),
-            _ => self.graph.ty(result).count(),
         }
     }
 
@@ -166,93 +132,15 @@ impl<'a> Translator<'a> {
         self.tile.stores.push(Store { cell, value, depth });
     }
 
-    /// Adds a loop within those of the domain.
-    pub fn domain_loop(&mut self, extent: usize, role: Role) -> Position {
-        let first = self.tile.axes.len();
-        let position = self.new_loop(extent, role);
-        self.tile.domain.extend(first..self.tile.axes.len());
-        position
-    }
-
-    /// A loop for a reduction, which uses none of the `busy` axes; its own are added to them and to
-    /// `along`. Reductions share loops where they can, so that they share expressions too.
-    pub fn reduction_loop(
-        &mut self,
-        extent: usize,
-        busy: &mut AxisSet,
-        along: &mut Vec<usize>,
-    ) -> Position {
-        let set = |axes: &std::ops::Range<usize>| axes.clone().fold(0, |set, axis| set | 1 << axis);
-        let suits = |other: &Loop| {
-            other.name.0 == extent && other.role == Role::Reduced && set(&other.axes) & *busy == 0
-        };
-        let chosen = self.loops.iter().position(suits).unwrap_or_else(|| {
-            self.new_loop(extent, Role::Reduced);
-            self.loops.len() - 1
-        });
-        let chosen = &self.loops[chosen];
-        *busy |= set(&chosen.axes);
-        along.extend(chosen.axes.clone());
-        chosen.position.clone()
-    }
-
-    fn new_loop(&mut self, extent: usize, role: Role) -> Position {
-        let name = (extent, self.loops.iter().filter(|other| other.name.0 == extent).count());
-        let cuts = self.cuts.get(&name).map_or(&[][..], Vec::as_slice);
-        let (first, mut above, mut digits) = (self.tile.axes.len(), extent, Vec::new());
-        for &step in cuts.iter().rev().chain([&1]).filter(|_| extent > 1) {
-            let (axis, extent) = (self.tile.axes.len(), above / step);
-            self.tile.axes.push(Axis { extent, role });
-            let index =
-                self.tile.atoms.variable(Variable::Axis(axis), extent as i64 - 1, 1 << axis);
-            digits.push(Position::digit(index, extent));
-            above = step;
-        }
-        let position = Position::join(&digits);
-        self.loops.push(Loop {
-            name,
-            role,
-            axes: first..self.tile.axes.len(),
-            position: position.clone(),
-        });
-        position
-    }
-
-    /// The cuts that would remove or shrink a division.
-    fn wanted_cuts(&self) -> Vec<(LoopName, usize)> {
-        let (atoms, axes) = (&self.tile.atoms, &self.tile.axes);
-        let mut wanted = Vec::new();
-        for meaning in atoms.meanings() {
-            let Meaning::Quotient(dividend, divisor) = meaning else { continue };
-            for &(atom, coefficient) in dividend.terms.iter().filter(|term| divisor % term.1 == 0) {
-                let Meaning::Variable(Variable::Axis(axis), _) = *atoms.meaning(atom) else {
-                    continue;
-                };
-                let (inner, Axis { extent, role }) =
-                    ((divisor / coefficient).unsigned_abs() as usize, axes[axis]);
-                let owner = self.loops.iter().find(|owner| owner.axes.contains(&axis));
-                if let Some(owner) = owner.filter(|_| {
-                    inner < extent && extent.is_multiple_of(inner) && role != Role::Scanned
-                }) {
-                    let below: usize =
-                        axes[axis + 1..owner.axes.end].iter().map(|axis| axis.extent).product();
-                    wanted.push((owner.name, inner * below));
-                }
-            }
-        }
-        wanted
-    }
-
     pub fn site(&mut self, position: Position, mut guard: Tests) -> SiteId {
         if position.count() == 1 {
             guard.clear();
         }
-        *self.site_ids.entry((position.flat(), position.count(), guard.clone())).or_insert_with(
-            || {
-                self.sites.push(Site { position, guard });
-                SiteId(self.sites.len() - 1)
-            },
-        )
+        let key = (position.flat(), position.count(), guard.clone());
+        *self.site_ids.entry(key).or_insert_with(|| {
+            self.sites.push(Site { position, guard });
+            SiteId(self.sites.len() - 1)
+        })
     }
 
     pub fn at(&self, site: SiteId) -> Site {
@@ -302,14 +190,8 @@ impl<'a> Translator<'a> {
         let index = self.tile.atoms.recombine(position.flat());
         let (low, high) = self.tile.atoms.bounds(&index);
         let harmless = low >= 0 && high < position.count() as i64;
-        self.expr(
-            Expr::Load(Cell {
-                argument,
-                index,
-                guard: if harmless { Tests::new() } else { guard },
-            }),
-            dtype,
-        )
+        let guard = if harmless { Tests::new() } else { guard };
+        self.expr(Expr::Load(Cell { argument, index, guard }), dtype)
     }
 
     pub fn constant(&mut self, scalar: Scalar) -> ExprId {

@@ -81,12 +81,18 @@ fn unary_operations_are_exact() {
     }
 }
 
+/// The others are math functions, which have tests of accuracy.
+const EXACT_ON_FLOATS: [Binary; 8] = {
+    use Binary::{Add, Complex, Div, Max, Min, Mul, Rem, Sub};
+    [Add, Sub, Mul, Div, Rem, Max, Min, Complex]
+};
+
 #[test]
 fn binary_operations_are_exact() {
     // A product of these that underflows `f32` is zero, which they turn into NaN.
     for dtype in real_types().filter(|&dtype| dtype != DType::F8E8M0FNU) {
         let rows = pairs(dtype);
-        let exact = |op| !(dtype.is_float() && matches!(op, Binary::Pow | Binary::Atan2));
+        let exact = |op| !dtype.is_float() || EXACT_ON_FLOATS.contains(&op);
         for &op in Binary::ALL.iter().filter(|&&op| exact(op)) {
             agrees(CPU, E::Binary(op), &rows);
         }

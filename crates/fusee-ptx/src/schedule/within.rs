@@ -5,7 +5,8 @@
 
 use fusee_kernel::tile::{Role, Schedule, Share, Tile};
 
-use super::{Layout, WARP};
+use super::layout::Layout;
+use crate::arch::WIDTH;
 
 /// A block whose kernels do this much work has [`WIDE`] threads, to keep more loads in flight.
 const WIDE_WORK: u64 = 1 << 17;
@@ -26,13 +27,13 @@ pub(super) fn schedule(tile: &Tile, most_work: u64) -> Schedule {
     let partials: u32 =
         tile.domain.iter().map(|&axis| wide.tilings[axis]).map(|t| t.run * t.unroll).product();
     let lanes = if tile.domain.iter().any(|&axis| tile.axes[axis].role == Role::Parallel) {
-        WARP
+        WIDTH
     } else {
         1
     };
     let scratch = tile.accumulator_bytes() * (partials * lanes * wide.warps) as usize;
-    match meet && (wide.warps * WARP < threads || scratch > MAX_SCRATCH) {
-        true => Layout::new(tile, threads.into()).within(threads, WARP),
+    match meet && (wide.warps * WIDTH < threads || scratch > MAX_SCRATCH) {
+        true => Layout::new(tile, threads.into()).within(threads, WIDTH),
         false => wide,
     }
 }
@@ -47,10 +48,7 @@ impl Layout<'_> {
             .last()
             .copied()
             .filter(|&axis| matches!(tile.axes[axis].role, Role::Reduced | Role::Scanned));
-        let folded = tile.reductions().next().map_or(&[][..], |(along, ..)| along);
-        let longest =
-            folded.iter().copied().max_by_key(|&axis| (self.is_streamed(axis), self.extent(axis)));
-        let along = row.or(longest);
+        let along = row.or(self.main_folded());
         let length = along.map_or(1, |along| self.extent(along));
         let is_row = |along| {
             (row.is_some() || self.is_streamed(along))
@@ -68,13 +66,13 @@ impl Layout<'_> {
                 let vectors = length.div_ceil(self.tilings[along].run as usize);
                 let wanted = if points >= 8.0 { vectors.div_ceil(2) } else { vectors };
                 let most =
-                    if independent * f64::from(WARP) >= threads.into() { WARP } else { sharers };
+                    if independent * f64::from(WIDTH) >= threads.into() { WIDTH } else { sharers };
                 self.spread(along, wanted.next_power_of_two().min(most as usize) as u32);
                 self.take_several(along, 2);
             }
             (Some(along), Some(inner)) if length >= 64 && each < 1.0 => {
                 self.vectorise(inner, if length >= 1024 { 4.0 } else { 1.0 });
-                self.spread(inner, WARP.min(sharers / 4).max(8));
+                self.spread(inner, WIDTH.min(sharers / 4).max(8));
                 self.spread(along, sharers);
                 self.unroll(along, 8);
             }
@@ -87,10 +85,6 @@ impl Layout<'_> {
         parallel.iter().for_each(|&axis| self.spread(axis, threads));
         inner.inspect(|&inner| self.take_several(inner, LONG));
         self.finish()
-    }
-
-    fn spread_scan(&mut self, along: usize) {
-        (self.tilings[along].lanes, self.threads) = (Share { count: WARP, stride: 1 }, WARP);
     }
 
     /// Unrolls `axis` if a thread has few steps along it, or at least [`LONG`] and `least` of them.

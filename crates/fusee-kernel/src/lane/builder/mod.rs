@@ -3,13 +3,16 @@
 //! Operands may mix uniform and varying registers, and a result is varying only if it must be.
 //! Nothing below the builder repairs poor code, so this is the whole optimiser of the lane IR.
 
+mod control;
+mod effects;
+
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::eval::{evaluate, float_bits};
 use super::{
-    Access, Arm, Base, Binary, Carried, Cast, Expr, Function, If, Kind, Loop, Mask, Reg, RegInfo,
-    Relation, Shuffle, Stmt, Ty, Unary, simplify,
+    Access, Binary, Cast, Expr, Function, Kind, Reg, RegInfo, Relation, Shuffle, Stmt, Ty, Unary,
+    uses,
 };
 
 /// Tables start with room for a kernel of this size, so that they seldom grow.
@@ -83,7 +86,7 @@ impl Builder {
     /// Ends the function, which takes at least this many `arguments`.
     pub fn finish(mut self, arguments: u32, tasks: u64, warps: u32) -> Function {
         let mut body = self.leave();
-        simplify::sweep(&mut body, &mut vec![false; self.regs.len()]);
+        uses::drop_unneeded(&mut body, &mut vec![false; self.regs.len()]);
         let (arguments, width) = (arguments.max(self.arguments), self.machine.width);
         Function {
             arguments,
@@ -123,7 +126,7 @@ impl Builder {
     }
 
     /// Whether a register can be used here.
-    pub fn is_visible(&self, reg: Reg) -> bool {
+    fn is_visible(&self, reg: Reg) -> bool {
         let Origin { depth, serial, .. } = self.origins[reg.index()];
         self.frames.get(depth as usize).is_some_and(|frame| frame.serial == serial)
     }
@@ -294,173 +297,6 @@ impl Builder {
         self.as_number(a, |b, a| b.expr(Expr::Extract(a, lane)))
     }
 
-    /// Sets aside `bytes` of scratch memory until the enclosing [`Builder::scope`] ends, and gives
-    /// their offset.
-    pub fn reserve(&mut self, bytes: u32) -> i64 {
-        let offset = self.scratch;
-        self.scratch += bytes.next_multiple_of(64);
-        self.peak_scratch = self.peak_scratch.max(self.scratch);
-        offset.into()
-    }
-
-    /// Loads `parts` consecutive values, here and now.
-    pub fn load(&mut self, kind: Kind, parts: usize, access: Access) -> Regs {
-        self.add_load(kind, parts, access, false)
-    }
-
-    /// Loads from memory that keeps its contents through the enclosing [`Builder::scope`] for as
-    /// long as it is read, so that the load may be hoisted and merged with an equal one.
-    pub fn load_stable(&mut self, kind: Kind, parts: usize, access: Access) -> Regs {
-        self.add_load(kind, parts, access, true)
-    }
-
-    /// Stores consecutive values. If the access is uniform, they must be too.
-    pub fn store(&mut self, parts: &[Reg], access: Access) {
-        let Some((access, varying)) = self.normalise(access) else { return };
-        let parts = parts.iter().map(|&part| self.conform(part, varying)).collect();
-        self.push(Stmt::Store(parts, access));
-    }
-
-    /// Adds `product`, which has no results yet, and gives them.
-    pub fn multiply(&mut self, mut product: super::Multiply) -> Regs {
-        let (ty, depth) = (Ty { kind: Kind::F32, varying: true }, self.frames.len() - 1);
-        product.sums.iter_mut().for_each(|reg| *reg = self.splat(*reg));
-        product.results = product.sums.iter().map(|_| self.fresh(ty, depth, None)).collect();
-        let results = Regs::from_slice(&product.results);
-        self.push(Stmt::Multiply(Box::new(product)));
-        results
-    }
-
-    /// Adds `product` with new results, and gives them.
-    pub fn multiply_in_warp(&mut self, mut product: super::WarpProduct) -> [Reg; 4] {
-        let (ty, depth) = (Ty { kind: Kind::F32, varying: true }, self.frames.len() - 1);
-        product.results = product.sums.map(|_| self.fresh(ty, depth, None));
-        self.push(Stmt::MultiplyInWarp(Box::new(product)));
-        product.results
-    }
-
-    /// See [`Stmt::Fetch`]. Both accesses have varying indices.
-    pub fn fetch(&mut self, to: Access, from: Access) {
-        self.push(Stmt::Fetch(Box::new([to, from])));
-    }
-
-    /// See [`Stmt::Arrive`].
-    pub fn arrive(&mut self) {
-        self.push(Stmt::Arrive);
-    }
-
-    /// See [`Stmt::Barrier`].
-    pub fn barrier(&mut self) {
-        self.push(Stmt::Barrier);
-    }
-
-    /// See [`Stmt::Call`].
-    pub fn call(&mut self, number: u32) {
-        self.push(Stmt::Call(number));
-    }
-
-    /// Opens a loop, and gives the current values of what it carries. Each is varying exactly when
-    /// its initial value is: [`Builder::splat`] those that will vary.
-    pub fn begin_loop(&mut self, inits: &[Reg]) -> Regs {
-        self.enter(self.frames[self.frames.len() - 1].floor);
-        let depth = self.frames.len() - 1;
-        inits.iter().map(|&init| self.fresh(self.regs[init.index()].ty, depth, None)).collect()
-    }
-
-    /// Closes the innermost loop. The registers `current` then hold its results.
-    pub fn end_loop(&mut self, inits: &[Reg], current: &[Reg], next: &[Reg], repeat: Reg) {
-        let carried = (0..inits.len()).map(|i| {
-            let next = self.conform(next[i], self.is_varying(current[i]));
-            Carried { current: current[i], init: inits[i], next }
-        });
-        let (carried, repeat) = (carried.collect(), self.conform(repeat, false));
-        let body = self.leave();
-        let depth = self.frames.len() - 1;
-        let origin = Origin { depth: depth as u32, serial: self.frames[depth].serial, expr: None };
-        current.iter().for_each(|reg| self.origins[reg.index()] = origin);
-        self.push(Stmt::Loop(Box::new(Loop { carried, body, repeat })));
-    }
-
-    /// A loop whose `body` maps the carried values to their next ones and to whether to go on.
-    pub fn repeat(
-        &mut self,
-        inits: &[Reg],
-        body: impl FnOnce(&mut Self, &[Reg]) -> (Regs, Reg),
-    ) -> Regs {
-        let current = self.begin_loop(inits);
-        let (next, repeat) = body(self, &current);
-        self.end_loop(inits, &current, &next, repeat);
-        current
-    }
-
-    /// Opens one arm of a branch, which nothing is hoisted out of.
-    pub fn begin_arm(&mut self) {
-        self.enter(self.frames.len());
-    }
-
-    /// Closes the innermost arm.
-    pub fn end_arm(&mut self, yields: &[Reg]) -> Arm {
-        Arm { body: self.leave(), yields: yields.to_vec() }
-    }
-
-    /// Runs `then` if the uniform `condition` holds and `otherwise` if not, and gives what it yields.
-    pub fn choose(&mut self, condition: Reg, mut then: Arm, mut otherwise: Arm) -> Regs {
-        let depth = self.frames.len() - 1;
-        let mut results = Vec::new();
-        for i in 0..then.yields.len() {
-            let varying = self.is_varying(then.yields[i]) || self.is_varying(otherwise.yields[i]);
-            let ty = Ty { kind: self.kind(then.yields[i]), varying };
-            for arm in [&mut then, &mut otherwise] {
-                let given = arm.yields[i];
-                if let Some(bits) = self.constant(given) {
-                    arm.yields[i] = self.intern(ty, bits);
-                } else if varying && !self.is_varying(given) {
-                    arm.yields[i] = self.fresh(ty, depth + 1, None);
-                    arm.body.push(Stmt::Let(arm.yields[i], Expr::Splat(given)));
-                }
-            }
-            results.push(self.fresh(ty, depth, None));
-        }
-        let (condition, regs) = (self.conform(condition, false), Regs::from_slice(&results));
-        self.push(Stmt::If(Box::new(If { condition, then, otherwise, results })));
-        regs
-    }
-
-    /// What `then` gives if the uniform `condition` holds, and otherwise `defaults`.
-    pub fn when(
-        &mut self,
-        condition: Reg,
-        defaults: &[Reg],
-        then: impl FnOnce(&mut Self) -> Regs,
-    ) -> Regs {
-        match self.constant(condition) {
-            Some(0) => return Regs::from_slice(defaults),
-            Some(_) => return then(self),
-            None => self.begin_arm(),
-        }
-        let yields = then(self);
-        let then = self.end_arm(&yields);
-        self.choose(condition, then, Arm { body: Vec::new(), yields: defaults.to_vec() })
-    }
-
-    /// Builds `body` in line, but apart: nothing is hoisted out of it, nothing that it defines is
-    /// used again, and its scratch memory is given back.
-    pub fn scope(&mut self, body: impl FnOnce(&mut Self)) {
-        let scratch = self.scratch;
-        self.begin_arm();
-        body(self);
-        let mut statements = self.leave();
-        self.scratch = scratch;
-        self.loads.clear();
-        let depth = self.frames.len() - 1;
-        self.frames[depth].body.append(&mut statements);
-    }
-
-    fn enter(&mut self, floor: usize) {
-        self.serials += 1;
-        self.frames.push(Frame { body: Vec::new(), floor, serial: self.serials });
-    }
-
     fn leave(&mut self) -> Vec<Stmt> {
         self.frames.pop().map(|frame| frame.body).unwrap_or_default()
     }
@@ -534,63 +370,6 @@ impl Builder {
         let number = self.select(a, one, zero);
         let number = moved(self, number);
         self.compare(Relation::Ne, number, zero)
-    }
-
-    fn add_load(&mut self, kind: Kind, parts: usize, access: Access, stable: bool) -> Regs {
-        let Some((access, varying)) = self.normalise(access) else {
-            return Regs::from_elem(self.bits(kind, 0), parts);
-        };
-        let key = (access, kind, parts);
-        if let Some(known) =
-            self.loads.get(&key).filter(|known| stable && self.is_visible(known[0]))
-        {
-            return known.clone();
-        }
-        let depth = if stable { self.depth_for(access.operands()) } else { self.frames.len() - 1 };
-        let regs: Regs =
-            (0..parts).map(|_| self.fresh(Ty { kind, varying }, depth, None)).collect();
-        self.frames[depth].body.push(Stmt::Load(regs.clone(), access));
-        if stable {
-            self.loads.insert(key, regs.clone());
-        }
-        regs
-    }
-
-    /// `access` in the form that back ends expect, and whether it is varying; `None` if no lane
-    /// takes part.
-    fn normalise(&mut self, mut access: Access) -> Option<(Access, bool)> {
-        if let Base::Global(base) = &mut access.base {
-            *base = self.conform(*base, false);
-        }
-        access.index = access.index.map(|index| self.unsplat(index));
-        if let Some((index, bits)) =
-            access.index.and_then(|index| Some((index, self.constant(index)?)))
-        {
-            let value =
-                if self.kind(index) == Kind::I32 { (bits as i32).into() } else { bits as i64 };
-            access.offset = access.offset.wrapping_add(value.wrapping_mul(access.scale.into()));
-            access.index = None;
-        }
-        let mut varying =
-            access.stride != 0 || access.index.is_some_and(|index| self.is_varying(index));
-        access.mask = match access.mask {
-            Mask::First(0) => return None,
-            Mask::First(count) if count >= self.machine.width || !varying => Mask::All,
-            Mask::Where(mask) => {
-                let mask = self.unsplat(mask);
-                if self.is_varying(mask) && !varying {
-                    let index = access.index.unwrap_or_else(|| self.int(Kind::I32, 0));
-                    (access.index, varying) = (Some(self.splat(index)), true);
-                }
-                match self.constant(mask) {
-                    Some(0) => return None,
-                    Some(_) => Mask::All,
-                    None => Mask::Where(self.conform(mask, varying)),
-                }
-            }
-            other => other,
-        };
-        Some((access, varying))
     }
 }
 

@@ -4,18 +4,18 @@
 //! them. The rows' vectors stay in scratch memory, and the columns' pass through it: the next tile's
 //! arrive while this one's are used.
 
+mod staging;
+
 use fusee_graph::{DType, Elementwise, Fold, Sweep, Term, Type, Vectors, View};
 
 use super::body::{self, Point};
 use super::task::{Spot, Task, count};
 use crate::element::{self, Element};
 use crate::lane::{Access, Base, Binary, Builder, Expr, Factors, Function, Kind, Mask, Multiply};
-use crate::lane::{Left, PANEL_BYTES, Panels, Reg, Regs, Relation, Shuffle};
+use crate::lane::{Left, Reg, Regs, Relation, Shuffle};
 
 /// The rows of a warp.
 const ROWS: usize = 16;
-/// The bytes that a lane fetches at once.
-const CHUNK: usize = 16;
 
 struct Lowering<'a> {
     task: Task<'a>,
@@ -141,63 +141,6 @@ impl Lowering<'_> {
         (!is_sure).then(|| b.compare_int(Relation::Lt, spot.column, limit))
     }
 
-    fn stage(&self, b: &mut Builder, tile: Reg) -> Reg {
-        let parity = b.binary_int(Binary::And, tile, 1);
-        b.binary_int(Binary::Mul, parity, self.stage_bytes as i64)
-    }
-
-    /// Starts to copy the vectors of a tile's columns into its stage.
-    fn fetch_tile(&self, b: &mut Builder, tile: Reg) {
-        let first = b.binary_int(Binary::Mul, tile, self.columns as i64);
-        for &(vectors, _) in &self.staged {
-            let to = self.staged(b, tile, vectors);
-            self.fetch(b, vectors, vectors.view.column, (first, self.task.sweep.columns), to);
-        }
-    }
-
-    /// Starts to copy `vectors`, which are `step` apart, from the `first` on. What lies past the end
-    /// of one, or past their `count`, is filled with zeros.
-    fn fetch(
-        &self,
-        b: &mut Builder,
-        vectors: &Vectors,
-        step: usize,
-        (first, count): (Reg, usize),
-        to: Panels,
-    ) {
-        let (size, chunks) = (self.task.dtype(&vectors.view).size(), PANEL_BYTES / CHUNK);
-        let line = b.binary_int(Binary::DivUnsigned, self.thread, chunks as i64);
-        let [chunk, key] =
-            [self.thread, line].map(|n| b.binary_int(Binary::And, n, chunks as i64 - 1));
-        let slot = b.binary(Binary::Xor, self.thread, key);
-        let slot = b.binary_int(Binary::Mul, slot, CHUNK as i64);
-        let (index, column, lines) = (b.add(slot, to.index), b.add(first, line), to.lines as usize);
-        let by_chunk = View { row: CHUNK / size, column: step, ..vectors.view.clone() };
-        for panel in 0..(vectors.length * size).div_ceil(PANEL_BYTES) {
-            let left = vectors.length * size / CHUNK - panel * chunks;
-            let has_chunk =
-                (left < chunks).then(|| b.compare_int(Relation::Lt, chunk, left as i64));
-            for beyond in (0..lines).step_by(self.warps * 32 / chunks) {
-                let spot = Spot { row: chunk, across_lanes: false, column, beyond };
-                let exists = self.within(b, spot, count, count.is_multiple_of(lines));
-                let mut from = self.task.operand(b, &by_chunk, spot);
-                from.offset += (panel * PANEL_BYTES) as i64;
-                from.mask = where_all(b, [has_chunk, exists]);
-                let offset = i64::from(to.offset) + ((panel * lines + beyond) * PANEL_BYTES) as i64;
-                b.fetch(
-                    Access { index: Some(index), offset, ..Access::new(Base::Scratch, 1) },
-                    from,
-                );
-            }
-        }
-    }
-
-    /// Where the `vectors` of a tile's columns are.
-    fn staged(&self, b: &mut Builder, tile: Reg, vectors: &Vectors) -> Panels {
-        let start = self.staged.iter().find(|staged| staged.0 == vectors).map_or(0, |s| s.1);
-        Panels { index: self.stage(b, tile), offset: start as u32, lines: self.columns as u32 }
-    }
-
     /// A product with the `vectors` of a tile's columns.
     fn multiply(
         &self,
@@ -210,16 +153,6 @@ impl Lowering<'_> {
         let (factors, rhs) =
             (factors(self.task.dtype(&vectors.view)), self.staged(b, tile, vectors));
         Multiply { factors, lhs, rhs, sums: sums.to_vec(), results: Vec::new() }
-    }
-
-    /// Starts to copy the rows' vectors to where they stay, if `term` is a product.
-    fn hold(&self, b: &mut Builder, term: &Term) -> Option<Left> {
-        let (Term::Product([vectors, _]), task) = (term, &self.task) else { return None };
-        let bytes = vectors.length * task.dtype(&vectors.view).size();
-        let offset = b.reserve((task.height * bytes.next_multiple_of(PANEL_BYTES)) as u32) as u32;
-        let to = Panels { index: b.int(Kind::I32, 0), offset, lines: task.height as u32 };
-        self.fetch(b, vectors, vectors.view.row, (task.first_row, task.sweep.rows), to);
-        Some(Left::Lines(to, bytes as u32))
     }
 
     /// The element of a term that is neither a product nor the peak, at a position in the tile.
