@@ -28,6 +28,8 @@ class Module:
         text = re.sub(
             r" fusion(\(.*\)),\s*kind=\w+,\s*calls=", r" call\1, to_apply=", path.read_text()
         )
+        # Nor has it a copy, which in HLO only changes a layout.
+        text = re.sub(r"(\]\S*(?<!\))) copy\(", r"\1 reshape(", text)
         proto = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
         self._parameters = xla_client.XlaComputation(proto).program_shape().parameter_shapes()
         self._code = mlir.hlo_to_stablehlo(proto)
