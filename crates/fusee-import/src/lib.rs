@@ -12,7 +12,9 @@
 mod bytecode;
 mod check;
 mod hlo;
+mod limits;
 mod module;
+pub mod npy;
 mod text;
 mod translate;
 
@@ -21,6 +23,7 @@ use std::borrow::Cow;
 use fusee_graph::{Program, Result};
 
 pub use check::Test;
+pub use limits::{MAX_BYTES, check_length};
 use module::Module;
 
 /// The newest version of StableHLO whose operations are all known.
@@ -36,6 +39,7 @@ pub fn read(input: &[u8]) -> Result<Program> {
 
 /// Reads a program that came from `file`.
 pub fn read_file(file: &str, input: &[u8]) -> Result<Program> {
+    check_length(file, input.len() as u64)?;
     if input.starts_with(bytecode::MAGIC) {
         return translate::program(&bytecode::parse(input)?);
     }
@@ -57,7 +61,7 @@ pub fn read_tests(file: &str, input: &[u8]) -> Vec<Result<Option<Test>>> {
         Err(error) => return vec![Err(error)],
     };
     let mut first_line = 1;
-    let cases = whole.split(SEPARATOR).filter_map(|text| {
+    let tests = cases(&whole).filter_map(|text| {
         let module = parse(text::Source { file, first_line, text });
         first_line += text.matches('\n').count() as u32;
         match module {
@@ -65,7 +69,19 @@ pub fn read_tests(file: &str, input: &[u8]) -> Vec<Result<Option<Test>>> {
             module => Some(module.and_then(|module| translate::test(&module))),
         }
     });
-    cases.collect()
+    tests.collect()
+}
+
+/// The pieces of `text` that each start at a separator. A longer comment, such as a rule of dashes,
+/// parts nothing.
+fn cases(text: &str) -> impl Iterator<Item = &str> {
+    let is_alone = |&at: &usize| {
+        let rest = text[at + SEPARATOR.len()..].trim_start_matches([' ', '\t', '\r']);
+        rest.is_empty() || rest.starts_with('\n')
+    };
+    let ends = text.match_indices(SEPARATOR).map(|(at, _)| at).filter(is_alone);
+    let mut start = 0;
+    ends.chain([text.len()]).map(move |end| &text[std::mem::replace(&mut start, end)..end])
 }
 
 /// Heeds a byte-order mark. Only comments and names of files hold more than ASCII, so a byte that

@@ -9,7 +9,7 @@ use super::opcodes::{self, Syntax};
 use super::shape::{Shape, element_named};
 use super::{Datum, Fields, Parser, tokens};
 use crate::module::{Attribute, AttributeId, Type};
-use crate::text::{self, CONVOLUTION_AXES, Scanner};
+use crate::text::{self, CONVOLUTION_AXES, Reader, Scanner};
 
 /// An instruction whose parts are being collected.
 pub(super) struct Draft<'a> {

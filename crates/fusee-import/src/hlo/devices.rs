@@ -10,7 +10,7 @@ use fusee_graph::{Axis, DType, Result};
 use super::attributes::Draft;
 use super::{Fields, Parser, tokens};
 use crate::module::{Attribute, AttributeId};
-use crate::text::Scanner;
+use crate::text::{Reader, Scanner};
 
 /// The most entries that the groups of one collective may have.
 const MAX_IDS: usize = 1 << 13;

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Parser, tokens};
 use crate::module::{Attribute, AttributeId, Place};
-use crate::text::Scanner;
+use crate::text::{Reader, Scanner};
 
 /// A part of a parameter: its number, and the path to the part within its tuples.
 pub(super) type Part = (i64, Vec<i64>);

@@ -9,7 +9,9 @@ use super::attributes::Draft;
 use super::opcodes::{self, COLLECTIVES, COMPARISONS, NEED_A_SHAPE, REFUSED};
 use super::shape::Shape;
 use super::{Datum, Fields, Parser, stablehlo, tokens};
+use crate::limits::Size;
 use crate::module::{Attribute, AttributeId, Dialect, Name, Operation, Region, Span, ValueId};
+use crate::text::Reader;
 use crate::translate;
 
 impl Draft<'_> {
@@ -64,6 +66,7 @@ impl<'a> Parser<'a> {
             aliases: Vec::new(),
             configuration: None,
         };
+        self.module.count(Size::OPERATION)?;
         let (mut number, mut tensors) = (0, Vec::new());
         if let "parameter" | "constant" = whole {
             self.input.expect("(")?;

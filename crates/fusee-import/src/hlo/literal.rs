@@ -7,7 +7,9 @@ use fusee_graph::{DType, Result, Scalar};
 use super::shape::Shape;
 use super::{Parser, tokens};
 use crate::module::{Attribute, AttributeId, TypeId};
-use crate::text::Scanner;
+use crate::text::{Notation, Reader, Scanner};
+
+const HLO: Notation = Notation { brackets: ["{", "}"], needs_commas: false, real };
 
 impl Parser<'_> {
     /// Appends a tensor for each array of `shape`, or `None` for one that is written as `{...}`.
@@ -38,40 +40,9 @@ impl Parser<'_> {
             return Ok(None);
         }
         let mut bytes = Vec::new();
-        rows(&mut self.input, ty.dtype, &ty.shape, &mut bytes)?;
+        HLO.rows(&mut self.input, ty.dtype, &ty.shape, &mut bytes)?;
         Ok(Some(self.add(Attribute::Dense(id, Cow::Owned(bytes)))))
     }
-}
-
-/// Nested lists of this shape. Commas are optional.
-fn rows(input: &mut Scanner, dtype: DType, shape: &[usize], bytes: &mut Vec<u8>) -> Result<()> {
-    let Some((&extent, inner)) = shape.split_first() else { return element(input, dtype, bytes) };
-    let start = *input;
-    input.expect("{")?;
-    let mut count = 0;
-    while !input.eat("}") {
-        rows(input, dtype, inner, bytes)?;
-        input.eat(",");
-        count += 1;
-    }
-    if count != extent {
-        let message = format_args!("this list has {count} entries, and its shape {extent}");
-        return Err(start.error(message));
-    }
-    Ok(())
-}
-
-/// A number, or a complex one as `(real, imaginary)`.
-fn element(input: &mut Scanner, dtype: DType, bytes: &mut Vec<u8>) -> Result<()> {
-    if !dtype.is_complex() {
-        bytes.extend(&real(input, dtype)?.bits.to_le_bytes()[..dtype.size()]);
-        return Ok(());
-    }
-    for before in ["(", ","] {
-        input.expect(before)?;
-        element(input, dtype.real(), bytes)?;
-    }
-    input.expect(")")
 }
 
 fn real(input: &mut Scanner, dtype: DType) -> Result<Scalar> {

@@ -20,26 +20,19 @@ use fusee_graph::{DType, Result};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use crate::limits::Size;
 use crate::module::{
-    Attribute, AttributeId, Dialect, Module, Name, Operation, Place, Region, Span, TypeId, ValueId,
+    Attribute, AttributeId, Dialect, Module, Name, Operation, Region, Span, TypeId, ValueId,
 };
-use crate::text::{Scanner, Source};
+use crate::text::{FILE, Fields, Progress, Reader, Scanner, Source, empty_module};
 use devices::Needs;
 use header::Header;
 use shape::Shape;
 
 /// How deep tuples, and instructions or computations written in place, may nest.
 const MAX_NESTING: usize = 100;
-/// The most tensors that all of a module's instructions together may take and give.
-const MAX_TENSORS: usize = 1 << 24;
 
-/// The first attribute is the name of the file.
-const FILE: AttributeId = AttributeId(0);
-
-/// Named attributes, as they are collected.
-type Fields<'a> = Vec<(&'a str, AttributeId)>;
-
-/// Whether `text` is HLO, and not MLIR.
+/// Whether `source` is HLO, and not MLIR.
 pub(crate) fn recognises(source: Source) -> bool {
     let mut input = Scanner::new(source);
     match input.peek_word() {
@@ -52,22 +45,17 @@ pub(crate) fn recognises(source: Source) -> bool {
 
 /// Parses a whole text.
 pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
-    let mut module = Module::default();
-    module.attributes.push(Attribute::String(Cow::Borrowed(source.file.as_bytes())));
     let parser = Parser {
         input: Scanner::new(source),
-        module,
-        text: source.text,
-        line: (0, source.first_line),
+        module: empty_module(source),
+        progress: Progress::default(),
         header: Header::default(),
         type_ids: FxHashMap::default(),
         places: FxHashMap::default(),
         computations: Vec::new(),
         by_name: FxHashMap::default(),
         body: Body::default(),
-        tensors: 0,
         elided_words: 0,
-        depth: 0,
     };
     parser.module()
 }
@@ -75,9 +63,7 @@ pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
 struct Parser<'a> {
     input: Scanner<'a>,
     module: Module<'a>,
-    text: &'a str,
-    /// The position of the last instruction, and its line.
-    line: (usize, u32),
+    progress: Progress,
     header: Header<'a>,
     type_ids: FxHashMap<(DType, SmallVec<[i64; 4]>), TypeId>,
     /// The location of each line of the user's source, by its file's spelling.
@@ -86,11 +72,8 @@ struct Parser<'a> {
     by_name: FxHashMap<&'a str, usize>,
     /// The computation being read.
     body: Body<'a>,
-    /// How much of [`MAX_TENSORS`] is used.
-    tensors: usize,
     /// How many 32-bit words the constants written as `{...}` have had so far.
     elided_words: u32,
-    depth: usize,
 }
 
 /// What an instruction gives: a value for each array of its shape.
@@ -123,6 +106,14 @@ struct Body<'a> {
 /// A name of StableHLO's.
 const fn stablehlo(base: &str) -> Name<'_> {
     Name { dialect: Dialect::Stablehlo, base }
+}
+
+impl<'a> Reader<'a> for Parser<'a> {
+    const MAX_NESTING: usize = MAX_NESTING;
+
+    fn parts(&mut self) -> (&mut Scanner<'a>, &mut Module<'a>, &mut Progress) {
+        (&mut self.input, &mut self.module, &mut self.progress)
+    }
 }
 
 impl<'a> Parser<'a> {
@@ -220,6 +211,7 @@ impl<'a> Parser<'a> {
             }
             used.extend_from_slice(&datum.values);
         }
+        self.module.count(Size { operations: used.len(), parts: root.values.len() })?;
         // The instructions already use values that are neither adjacent nor in order.
         let types: Vec<_> = used.iter().map(|&value| self.module[value]).collect();
         let arguments = Span::append(&mut self.module.value_types, types);
@@ -283,65 +275,13 @@ impl<'a> Parser<'a> {
         Span::append(&mut self.module.value_types, shape.arrays.iter().map(|array| array.ty))
     }
 
-    /// Counts tensors against [`MAX_TENSORS`]. A short name may stand for a long tuple.
-    fn spend(&mut self, tensors: usize) -> Result<()> {
-        self.tensors += tensors;
-        if self.tensors > MAX_TENSORS {
-            return Err(self
-                .input
-                .error(format_args!("the module uses over {MAX_TENSORS} arrays")));
-        }
-        Ok(())
-    }
-
-    /// The location of the line of the text that `place` is on. Places only go forwards.
-    fn line_of(&mut self, place: &Scanner) -> AttributeId {
-        let (position, line) = self.line;
-        let passed = self.text.get(position..place.position()).unwrap_or_default();
-        let line = line.saturating_add(passed.bytes().filter(|&byte| byte == b'\n').count() as u32);
-        self.line = (position + passed.len(), line);
-        self.add(Attribute::Place(Place::Line { file: FILE, line }))
-    }
-
-    /// Runs a step that may recurse.
-    fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth == MAX_NESTING {
-            return Err(self.input.error(format_args!("this is nested over {MAX_NESTING} deep")));
-        }
-        self.depth += 1;
-        let result = step(self);
-        self.depth -= 1;
-        result
-    }
-
-    /// Items between brackets, parted by commas.
-    fn list<T>(
-        &mut self,
-        [open, close]: [&str; 2],
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        self.input.expect(open)?;
-        let mut items = Vec::new();
-        while !self.input.eat(close) {
-            items.push(item(self)?);
-            if !self.input.eat(",") && !self.input.at(close) {
-                return Err(self.input.expected(format_args!("`,` or `{close}`")));
-            }
-        }
-        Ok(items)
+    /// Counts tensors against the limits. A short name may stand for a long tuple.
+    fn spend(&self, tensors: usize) -> Result<()> {
+        self.module.count(Size::parts(tensors))
     }
 
     fn integers(&mut self, brackets: [&str; 2]) -> Result<Vec<i64>> {
         self.list(brackets, |parser| parser.input.integer())
-    }
-
-    fn add(&mut self, attribute: Attribute<'a>) -> AttributeId {
-        self.module.attributes.push(attribute);
-        AttributeId(self.module.attributes.len() as u32 - 1)
-    }
-
-    fn add_string(&mut self, text: &'a str) -> AttributeId {
-        self.add(Attribute::String(Cow::Borrowed(text.as_bytes())))
     }
 
     fn add_integer(&mut self, value: i64) -> AttributeId {

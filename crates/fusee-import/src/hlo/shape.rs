@@ -7,6 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{MAX_NESTING, Parser, tokens};
 use crate::module::{Attribute, AttributeId, MAX_RANK, Type, TypeId};
+use crate::text::Reader;
 
 /// One array of a shape.
 #[derive(Clone, Copy)]

@@ -2,7 +2,8 @@
 
 use fusee_graph::Result;
 
-use super::{Draft, Fields, Parser};
+use super::{Draft, Fields, Parser, Reader};
+use crate::limits::Size;
 use crate::module::{Attribute, AttributeId, Place, element_named};
 
 /// Attributes whose fields VHLO stores as attributes of the operation itself.
@@ -36,6 +37,7 @@ impl<'a> Parser<'a> {
         let name = self.input.identifier("#")?;
         self.input.expect("=")?;
         let value = self.attribute(true)?;
+        self.module.count(Size::parts(1))?;
         self.aliases.insert(name, value);
         if let Attribute::Place(place) = self.module[value] {
             let awaited = self.place_named(name);

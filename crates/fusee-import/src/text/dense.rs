@@ -4,9 +4,11 @@ use std::borrow::Cow;
 
 use fusee_graph::{Class, DType, Result, Scalar};
 
-use super::Parser;
 use super::scanner::{Scanner, hex_byte};
+use super::{Notation, Parser, Reader};
 use crate::module::{Attribute, AttributeId, TypeId};
+
+const STABLEHLO: Notation = Notation { brackets: ["[", "]"], needs_commas: true, real };
 
 impl<'a> Parser<'a> {
     /// A number, and if it may be `typed`, the type after it.
@@ -35,7 +37,7 @@ impl<'a> Parser<'a> {
         let dtype = self.module.real_dtype(ty).map_err(|error| start.error(error))?;
         let mut bytes = Vec::new();
         if self.input.eat(":") {
-            self.several(|parser| element(&mut parser.input, dtype, &mut bytes))?;
+            self.several(|parser| STABLEHLO.element(&mut parser.input, dtype, &mut bytes))?;
         }
         self.input.expect(">")?;
         Ok(self.add(Attribute::DenseArray(ty, Cow::Owned(bytes))))
@@ -56,9 +58,9 @@ impl<'a> Parser<'a> {
         match body.peek() {
             Some(b'>') => {}
             Some(b'"') => bytes = hexadecimal(&mut body)?,
-            Some(b'[') => rows(&mut body, ty.dtype, &ty.shape, &mut bytes)?,
+            Some(b'[') => STABLEHLO.rows(&mut body, ty.dtype, &ty.shape, &mut bytes)?,
             _ => {
-                element(&mut body, ty.dtype, &mut bytes)?;
+                STABLEHLO.element(&mut body, ty.dtype, &mut bytes)?;
                 if ty.dtype == DType::Bool {
                     // A lone byte of 1 would be eight packed booleans.
                     bytes[0] *= 0xFF;
@@ -76,40 +78,6 @@ fn hexadecimal(input: &mut Scanner) -> Result<Vec<u8>> {
     let digits = input.raw_string()?.strip_prefix("0x");
     let bytes = digits.and_then(|digits| digits.as_bytes().chunks(2).map(hex_byte).collect());
     bytes.ok_or_else(|| start.expected("`0x` and pairs of hexadecimal digits"))
-}
-
-/// Nested lists of this shape.
-fn rows(input: &mut Scanner, dtype: DType, shape: &[usize], bytes: &mut Vec<u8>) -> Result<()> {
-    let Some((&extent, inner)) = shape.split_first() else { return element(input, dtype, bytes) };
-    let start = *input;
-    input.expect("[")?;
-    let mut count = 0;
-    while !input.eat("]") {
-        if count > 0 && !input.eat(",") {
-            return Err(input.expected("`,` or `]`"));
-        }
-        rows(input, dtype, inner, bytes)?;
-        count += 1;
-    }
-    if count != extent {
-        return Err(
-            start.error(format_args!("this list has {count} entries, and its type {extent}"))
-        );
-    }
-    Ok(())
-}
-
-/// A number, or a complex one as `(real, imaginary)`.
-fn element(input: &mut Scanner, dtype: DType, bytes: &mut Vec<u8>) -> Result<()> {
-    if !dtype.is_complex() {
-        bytes.extend(&real(input, dtype)?.bits.to_le_bytes()[..dtype.size()]);
-        return Ok(());
-    }
-    for before in ["(", ","] {
-        input.expect(before)?;
-        element(input, dtype.real(), bytes)?;
-    }
-    input.expect(")")
 }
 
 fn real(input: &mut Scanner, dtype: DType) -> Result<Scalar> {

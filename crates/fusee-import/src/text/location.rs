@@ -2,7 +2,7 @@
 
 use fusee_graph::Result;
 
-use super::Parser;
+use super::{Parser, Reader};
 use crate::module::{Attribute, AttributeId, Place};
 
 impl<'a> Parser<'a> {

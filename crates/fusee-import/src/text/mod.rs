@@ -2,30 +2,30 @@
 
 mod attributes;
 mod dense;
+mod elements;
 mod location;
 mod pretty;
+mod reader;
 mod scanner;
 mod shardy;
 mod types;
 
-use std::borrow::Cow;
-
 use fusee_graph::Result;
 use rustc_hash::FxHashMap;
 
+use crate::limits::Size;
 use crate::module::{
     Attribute, AttributeId, MAX_DEPTH, Module, Name, Operation, Place, Region, Span, TypeId,
     ValueId,
 };
 pub(crate) use attributes::CONVOLUTION_AXES;
+pub(crate) use elements::Notation;
+pub(crate) use reader::{FILE, Fields, Progress, Reader, empty_module};
 pub(crate) use scanner::{Scanner, Source};
 
 /// Parses a whole text.
 pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
-    let mut module = Module::default();
-    module.attributes.push(Attribute::String(Cow::Borrowed(source.file.as_bytes())));
-    let mut parser = Parser::new(module, Scanner::new(source));
-    (parser.text, parser.line) = (source.text, (0, source.first_line));
+    let mut parser = Parser::new(empty_module(source), Scanner::new(source));
     let mut operations = Vec::new();
     while let Some(next) = parser.input.peek() {
         match next {
@@ -47,21 +47,13 @@ pub(crate) fn attribute<'a>(module: &mut Module<'a>, input: Scanner<'a>) -> Resu
     attribute
 }
 
-/// The first attribute is the name of the file.
-const FILE: AttributeId = AttributeId(0);
-
-/// Named attributes, as they are collected.
-type Fields<'a> = Vec<(&'a str, AttributeId)>;
-
 /// A block's arguments, where they are declared ahead of it.
 type Arguments<'a> = Vec<(&'a str, TypeId)>;
 
 struct Parser<'a> {
     input: Scanner<'a>,
     module: Module<'a>,
-    text: &'a str,
-    /// The position of the last operation, and its line.
-    line: (usize, u32),
+    progress: Progress,
     /// What each visible `%name` stands for.
     values: FxHashMap<&'a str, Span>,
     /// For each definition in an open region, what its name stood for before.
@@ -71,7 +63,6 @@ struct Parser<'a> {
     aliases: FxHashMap<&'a str, AttributeId>,
     /// The aliases that locations use or define.
     places: FxHashMap<&'a str, AttributeId>,
-    depth: usize,
 }
 
 /// An operation whose parts are being collected.
@@ -86,76 +77,36 @@ struct Draft<'a> {
     results: Vec<TypeId>,
 }
 
+impl<'a> Reader<'a> for Parser<'a> {
+    const MAX_NESTING: usize = MAX_DEPTH;
+
+    fn parts(&mut self) -> (&mut Scanner<'a>, &mut Module<'a>, &mut Progress) {
+        (&mut self.input, &mut self.module, &mut self.progress)
+    }
+}
+
 impl<'a> Parser<'a> {
     fn new(module: Module<'a>, input: Scanner<'a>) -> Self {
         Self {
             input,
             module,
-            text: "",
-            line: (0, 1),
+            progress: Progress::default(),
             values: FxHashMap::default(),
             shadowed: Vec::new(),
             type_ids: FxHashMap::default(),
             aliases: FxHashMap::default(),
             places: FxHashMap::default(),
-            depth: 0,
         }
-    }
-
-    /// Runs a step that may recurse.
-    fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.depth == MAX_DEPTH {
-            return Err(self.input.error(format_args!("this is nested over {MAX_DEPTH} deep")));
-        }
-        self.depth += 1;
-        let result = step(self);
-        self.depth -= 1;
-        result
-    }
-
-    /// Items between brackets, parted by commas.
-    fn list<T>(
-        &mut self,
-        [open, close]: [&str; 2],
-        mut item: impl FnMut(&mut Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        self.input.expect(open)?;
-        let mut items = Vec::new();
-        while !self.input.eat(close) {
-            items.push(item(self)?);
-            if !self.input.eat(",") && !self.input.at(close) {
-                return Err(self.input.expected(format_args!("`,` or `{close}`")));
-            }
-        }
-        Ok(items)
     }
 
     /// One or more items parted by commas.
     fn several<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.input.eat(",") {
+            self.module.count(Size::parts(1))?;
             items.push(item(self)?);
         }
         Ok(items)
-    }
-
-    fn add(&mut self, attribute: Attribute<'a>) -> AttributeId {
-        self.module.attributes.push(attribute);
-        AttributeId(self.module.attributes.len() as u32 - 1)
-    }
-
-    fn add_string(&mut self, text: &'a str) -> AttributeId {
-        self.add(Attribute::String(Cow::Borrowed(text.as_bytes())))
-    }
-
-    /// The line of the text that is being read. That serves a person better than a `loc(...)`,
-    /// which points into whatever made the text.
-    fn here(&mut self) -> AttributeId {
-        let (earlier, line) = self.line;
-        let position = self.input.position();
-        let line = line.saturating_add(self.text[earlier..position].matches('\n').count() as u32);
-        self.line = (position, line);
-        self.add(Attribute::Place(Place::Line { file: FILE, line }))
     }
 
     fn define(&mut self, name: &'a str, values: Span) {
@@ -167,14 +118,16 @@ impl<'a> Parser<'a> {
         let start = self.input;
         let name = self.input.identifier("%")?;
         let index = if self.input.eat("#") { self.input.unsigned()? } else { 0 };
-        let defined = self.values.get(name).and_then(|span| span.values().nth(index));
+        let defined = self.values.get(name).and_then(|span| span.range().nth(index));
         defined
+            .map(|value| ValueId(value as u32))
             .ok_or_else(|| start.error(format_args!("{} is not defined", self.input.since(&start))))
     }
 
     fn operation(&mut self) -> Result<Operation<'a>> {
         let start = self.input;
-        let location = self.here();
+        self.module.count(Size::OPERATION)?;
+        let location = self.line_of(&start);
         let mut names = Vec::new();
         if self.input.at("%") {
             names = self.several(|parser| {

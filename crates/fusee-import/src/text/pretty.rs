@@ -2,7 +2,7 @@
 
 use fusee_graph::Result;
 
-use super::{Arguments, Draft, Parser};
+use super::{Arguments, Draft, Parser, Reader};
 use crate::module::{Attribute, AttributeId, Dialect, Name, Region, Span, TypeId};
 
 /// The attribute that a `keyword = value` of an operation sets.

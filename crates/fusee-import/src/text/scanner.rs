@@ -37,6 +37,10 @@ impl<'a> Scanner<'a> {
         scanner
     }
 
+    pub fn source(&self) -> Source<'a> {
+        self.source
+    }
+
     pub fn position(&self) -> usize {
         self.position
     }

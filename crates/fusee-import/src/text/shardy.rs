@@ -2,7 +2,7 @@
 
 use fusee_graph::Result;
 
-use super::{Draft, Parser};
+use super::{Draft, Parser, Reader};
 use crate::module::{Attribute, AttributeId};
 
 /// A method that parses one kind of attribute.

@@ -3,8 +3,9 @@
 use fusee_graph::{Class, DType, Result};
 use smallvec::SmallVec;
 
-use super::Parser;
-use crate::module::{Quantization, Type, TypeId, element_named};
+use super::{Parser, Reader};
+use crate::limits::Size;
+use crate::module::{MAX_RANK, Quantization, Type, TypeId, element_named};
 
 impl<'a> Parser<'a> {
     /// `!name = type`
@@ -13,7 +14,7 @@ impl<'a> Parser<'a> {
         self.input.expect("=")?;
         let ty = self.ty()?;
         self.type_ids.insert(name, ty);
-        Ok(())
+        self.module.count(Size::parts(1))
     }
 
     /// One type, or any number in parentheses.
@@ -23,6 +24,14 @@ impl<'a> Parser<'a> {
 
     pub(super) fn ty(&mut self) -> Result<TypeId> {
         let start = self.input;
+        // An alias is not copied, since a short name may stand for a long tuple.
+        let mut ahead = start;
+        if start.at("!")
+            && let Some(&alias) = self.type_ids.get(ahead.identifier("!")?)
+        {
+            self.input = ahead;
+            return Ok(alias);
+        }
         let ty = self.nested(Self::new_type)?;
         Ok(self.intern(self.input.since(&start), ty))
     }
@@ -59,10 +68,9 @@ impl<'a> Parser<'a> {
                 self.input.skip_brackets()?;
                 Type::Other("future types")
             }
-            name => match (element_named(name), self.type_ids.get(name)) {
-                (Some(dtype), _) => Type::Element(dtype),
-                (_, Some(&alias)) => self.module[alias].clone(),
-                _ => return Err(start.error(format_args!("{name} is not a known type"))),
+            name => match element_named(name) {
+                Some(dtype) => Type::Element(dtype),
+                None => return Err(start.error(format_args!("{name} is not a known type"))),
             },
         })
     }
@@ -83,6 +91,9 @@ impl<'a> Parser<'a> {
                 _ => break,
             }
             self.input.expect("x")?;
+            if shape.len() > MAX_RANK {
+                return Err(start.error(format_args!("this has over {MAX_RANK} dimensions")));
+            }
         }
         let element = self.ty()?;
         if self.input.eat(",") {

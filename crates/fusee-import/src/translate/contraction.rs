@@ -26,8 +26,7 @@ fn product(
     op: impl FnOnce(DType, Precision) -> Op,
 ) -> Result<Value> {
     let result = step.result()?.dtype;
-    let mut levels = step.module.elements(step.attribute("precision_config"));
-    let mut highest = levels.any(|level| level.as_str() == Some("HIGHEST"));
+    let mut highest = step.asks_for_highest_precision();
 
     // An algorithm of several products stands for a precision that exact operands exceed.
     let passes = step.attribute("num_primitive_operations").and_then(Attribute::as_integer);

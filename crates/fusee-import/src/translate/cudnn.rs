@@ -152,11 +152,7 @@ pub(super) fn convolution(
     if step.natural_or("batch_group_count", 1)? != 1 {
         return Err(Error::unsupported("groups of the batch in a call of cuDNN"));
     }
-    if step
-        .module
-        .elements(step.attribute("precision_config"))
-        .any(|p| p.as_str() == Some("HIGHEST"))
-    {
+    if step.asks_for_highest_precision() {
         conv.precision = Precision::Highest;
     }
     check(&conv, [&input, &filter, &output])?;

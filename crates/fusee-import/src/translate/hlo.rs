@@ -10,7 +10,7 @@ use super::custom_call::storage_orders;
 use super::formula::{filled, formula};
 use super::stablehlo::{self, convert};
 use super::step::{Step, bad_attribute};
-use super::{contraction, one, unknown};
+use super::{contraction, indexing, one, unknown};
 use crate::module::{Module, Operation};
 
 pub(super) fn translate(b: &mut Builder, step: &Step) -> Result<Values> {
@@ -92,13 +92,8 @@ fn elided_constant(b: &mut Builder, step: &Step) -> Result<Value> {
 /// Applies `op`, whose starts are the elements of the last operand.
 fn by_vector(b: &mut Builder, step: &Step, op: Op) -> Result<Values> {
     let mut args = step.args.clone();
-    let (starts, rank) = (args.pop(), stablehlo::rank_of_first(b, step));
-    let starts = starts.filter(|&starts| b.ty(starts).shape[..] == [rank]);
-    let starts = starts.ok_or_else(|| Error::invalid("it needs a start for each dimension"))?;
-    for dim in 0..rank {
-        let start = b.slice_dim(starts, 0, dim, dim + 1);
-        args.push(b.reshape(start, &[]));
-    }
+    let starts = args.pop().ok_or_else(|| Error::invalid("it has no operand"))?;
+    args.extend(indexing::each_start(b, starts, stablehlo::rank_of_first(b, step))?);
     b.try_add(op, &args)
 }
 

@@ -49,6 +49,16 @@ pub(super) fn leading<const N: usize>(step: &Step) -> Result<[Value; N]> {
     step.args.first_chunk().copied().map_or_else(|| step.operands(), Ok)
 }
 
+/// The elements of `starts`, a vector that has one for each of `rank` dimensions.
+pub(super) fn each_start(b: &mut Builder, starts: Value, rank: usize) -> Result<Values> {
+    ensure!(b.ty(starts).shape[..] == [rank], "it needs a start for each dimension");
+    let start = |dim| {
+        let start = b.slice_dim(starts, 0, dim, dim + 1);
+        b.reshape(start, &[])
+    };
+    Ok((0..rank).map(start).collect())
+}
+
 pub(super) fn slice(b: &mut Builder, step: &Step) -> Result<Values> {
     let [x] = leading(step)?;
     let strides = naturals(&list(b, step, 3, "strides")?, "strides")?;
@@ -57,12 +67,7 @@ pub(super) fn slice(b: &mut Builder, step: &Step) -> Result<Values> {
         && known_integers(b, starts).is_none()
         && strides.iter().all(|&stride| stride == 1)
     {
-        ensure!(b.ty(starts).shape[..] == [strides.len()], "it needs a start for each dimension");
-        let mut args: Values = smallvec![x];
-        for dim in 0..strides.len() {
-            let start = b.slice_dim(starts, 0, dim, dim + 1);
-            args.push(b.reshape(start, &[]));
-        }
+        let args = [&[x], &each_start(b, starts, strides.len())?[..]].concat();
         return b.try_add(Op::DynamicSlice(step.result()?.shape), &args);
     }
     let starts = naturals(&list(b, step, 1, "start_indices")?, "start_indices")?;

@@ -117,6 +117,12 @@ impl<'m, 'a> Step<'m, 'a> {
         }
     }
 
+    /// Whether a product asks for all the bits of its operands.
+    pub fn asks_for_highest_precision(&self) -> bool {
+        let mut levels = self.module.elements(self.attribute("precision_config"));
+        levels.any(|level| level.as_str() == Some("HIGHEST"))
+    }
+
     /// A list of extents or of dimensions' numbers.
     pub fn dims(&self, name: &str) -> Result<Dims> {
         naturals(&self.integers(name)?, name)

@@ -83,3 +83,14 @@ fn refuse_deep_nesting() {
     let chain: String = (0..2000).map(link).collect();
     assert!(refusal(&chain.replace("@f0(", "@main(")).contains("nest over 1000 deep"));
 }
+
+#[test]
+fn only_the_separator_itself_parts_the_cases_of_a_file() {
+    let text = "// ----------\nfunc.func @main() {\n// ----- Nothing -----\nreturn\n}\n\
+                // ----- \r\nfunc.func @main() { return %x }\n// -----";
+    let [first, second] = &fusee_import::read_tests("p.mlir", text.as_bytes())[..] else {
+        panic!("there are two cases");
+    };
+    assert!(matches!(first, Ok(None)));
+    assert!(second.as_ref().unwrap_err().to_string().starts_with("p.mlir:7:28: %x is not defined"));
+}
