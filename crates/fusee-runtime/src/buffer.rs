@@ -23,6 +23,8 @@ pub struct Contents {
     pub(crate) memory: OnceLock<Result<Memory>>,
     pub(crate) issued: Event,
     pub(crate) done: Event,
+    /// Whether the call that gives them uses a feed, or was queued behind one that does.
+    pub(crate) follows_feed: bool,
 }
 
 pub(crate) enum Memory {
@@ -55,7 +57,17 @@ impl Memory {
 
 impl Contents {
     pub(crate) fn issued(memory: Memory, done: Event) -> Arc<Self> {
-        Arc::new(Self { memory: OnceLock::from(Ok(memory)), issued: Event::DONE, done })
+        Arc::new(Self {
+            memory: OnceLock::from(Ok(memory)),
+            issued: Event::DONE,
+            done,
+            follows_feed: false,
+        })
+    }
+
+    /// Whether they may not be issued until some thread has served a feed.
+    pub(crate) fn awaits_feed(&self) -> bool {
+        self.follows_feed && !self.issued.is_ready()
     }
 
     /// The memory, to be overwritten, if it is the pool's and nobody else has a share in it.

@@ -7,9 +7,8 @@ use fusee_graph::{Location, Type};
 use fusee_plan::{Fused, Inline, Kernel, Plan, Step};
 use rustc_hash::FxHashMap;
 
-use crate::executor::nested;
 use crate::pool::human;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, all_steps};
 
 const LISTED: usize = 8;
 
@@ -61,9 +60,7 @@ impl<'a> Census<'a> {
     }
 
     fn steps(&mut self, plan: &'a Plan) {
-        let mut pending: Vec<&Step> = plan.steps.iter().collect();
-        while let Some(step) = pending.pop() {
-            pending.extend(nested(step).flatten());
+        for step in all_steps(&plan.steps) {
             match step {
                 Step::Kernel { kernel, location, .. } => match plan.kernels.get(*kernel) {
                     Some(Kernel::Fused(fused)) => self.fused(fused, location),

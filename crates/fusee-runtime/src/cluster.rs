@@ -31,13 +31,15 @@ impl Cluster {
     /// processes must call this, and wait here for each other.
     pub fn devices(self: &Arc<Self>, kind: &str, own: &[&Arc<Queue>]) -> Result<Vec<Arc<Queue>>> {
         let key = |process| format!("devices/{kind}/{process}");
-        let describe = |queue: &&Arc<Queue>| {
+        let model = |queue: &Queue| {
             let DeviceInfo { name, compute_capability, .. } = queue.device().info();
             let (major, minor) = compute_capability.unwrap_or_default();
-            format!("{major}.{minor} {name}\n")
+            format!("{major}.{minor} {name}")
         };
-        self.store
-            .put(&key(self.process), own.iter().map(describe).collect::<String>().as_bytes())?;
+        // A process may have only some of its machine's GPUs, so their numbers are told too.
+        let line =
+            |queue: &&Arc<Queue>| format!("{} {}\n", queue.device().info().ordinal, model(queue));
+        self.store.put(&key(self.process), own.iter().map(line).collect::<String>().as_bytes())?;
         let mut all = Vec::new();
         for process in 0..self.processes {
             if process == self.process {
@@ -45,14 +47,13 @@ impl Cluster {
                 continue;
             }
             let listed = self.store.get(&key(process))?;
-            for (ordinal, line) in
-                String::from_utf8_lossy(&listed).split_inclusive('\n').enumerate()
-            {
+            for line in String::from_utf8_lossy(&listed).lines() {
+                let (ordinal, theirs) = line.split_once(' ').unwrap_or_default();
                 // Devices that differ could be given plans that differ, and would not meet.
-                let twin = own.iter().find(|queue| describe(queue) == line).ok_or_else(|| {
-                    let line = line.trim_end();
+                let twin = own.iter().find(|queue| model(queue) == theirs);
+                let (twin, ordinal) = twin.zip(ordinal.parse().ok()).ok_or_else(|| {
                     Error::unsupported(format!(
-                        "process {process} has another kind of device ({line})"
+                        "process {process} has another kind of device ({theirs})"
                     ))
                 })?;
                 let info = DeviceInfo { ordinal, ..twin.device().info().clone() };

@@ -1,20 +1,15 @@
-//! Executables: checking a call, choosing its thread, and finding memory for it.
+//! Executables: checking a call, and choosing its thread.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::sync::{Arc, Mutex};
 
-use fusee_graph::{DType, Feed, Type};
+use fusee_graph::{DType, Type};
 use fusee_plan::Plan;
 
-use crate::buffer::Memory;
-use crate::executor::{self, Frame, Loaded};
-use crate::interrupt::{Watch, interrupted};
+use crate::executor::Loaded;
+use crate::job::{Job, Started, run_side_by_side};
 use crate::rendezvous::Seat;
-use crate::worker::STACK_BYTES;
-use crate::{
-    Buffer, Contents, Dump, Error, Event, Linker, Queue, Result, Team, catch_panic, census, lock,
-};
+use crate::{Buffer, Dump, Error, Event, Linker, Queue, Result, Team, census, lock};
 
 /// Held while a launch enters its devices' queues. If two entered them in different orders, each
 /// would wait for a device that is behind the other.
@@ -160,8 +155,7 @@ impl Executable {
         let meets = gathers && count > 1;
         let _order = meets.then(|| lock(&LAUNCH_ORDER));
         let start = |(job, call): (Job, &Call)| {
-            let can_start = || job.arguments.iter().flatten().all(|given| given.issued.is_ready());
-            let here = calls_out || (!meets && job.loaded.is_brief() && can_start());
+            let here = calls_out || (!meets && job.would_end_soon());
             finish((if here { job.run_here(call.context) } else { job.enqueue() }, call))
         };
         jobs.into_iter().zip(calls).map(start).collect()
@@ -196,7 +190,7 @@ impl Executable {
             arguments.push(Some(contents));
         }
         self.refuse_repeated_donation(call)?;
-        Ok(Job { loaded: Arc::clone(loaded), arguments, seat: None, watch: Watch::now() })
+        Ok(Job::new(loaded, arguments))
     }
 
     /// The positions of the arguments that `call` gives up.
@@ -220,182 +214,5 @@ impl Executable {
             let why = "is donated, and the same buffer is passed as another argument too";
             Err(Error::invalid(format!("argument {position} {why}")))
         })
-    }
-}
-
-/// A call that has been checked.
-struct Job {
-    loaded: Arc<Loaded>,
-    /// A donated argument is taken out when its result is placed.
-    arguments: Vec<Option<Arc<Contents>>>,
-    /// Where it meets the other devices, if the plan has them meet.
-    seat: Option<Seat>,
-    watch: Watch,
-}
-
-/// The contents of the results, and the event of their being done.
-type Started = (Vec<Arc<Contents>>, Event);
-
-/// Runs a lone job on this thread, and each of several on a new one, where no callback sees the
-/// caller's thread-local state, such as JAX's mesh. The devices' queues stay free, so a callback may
-/// run programs on any of them, and these jobs need no place in the launch order.
-fn run_side_by_side(jobs: Vec<Job>, calls: &[Call]) -> Vec<Result<Started>> {
-    std::thread::scope(|scope| {
-        let mut runs = jobs
-            .into_iter()
-            .zip(calls)
-            .map(|(job, &Call { context, .. })| move || catch_panic(|| job.run_here(context)));
-        let lone = if runs.len() == 1 { runs.next() } else { None };
-        let builder = || std::thread::Builder::new().name("fusee-device".into());
-        let spawn = |run| builder().stack_size(STACK_BYTES).spawn_scoped(scope, run);
-        let others: Vec<_> = runs.map(spawn).collect();
-        let others = others.into_iter().map(|thread| match thread {
-            Ok(thread) => thread.join().expect("panics are caught"),
-            Err(error) => Err(Error::internal(format!("cannot start a thread: {error}"))),
-        });
-        lone.map(|run| run()).into_iter().chain(others).collect()
-    })
-}
-
-impl Job {
-    fn run_here(mut self, context: &dyn Any) -> Result<Started> {
-        if self.loaded.link.is_some() {
-            // A link tells calls apart by their order alone.
-            self.loaded.queue.wait_until_issued()?;
-        }
-        let mut memories = Vec::with_capacity(self.loaded.plan.results.len());
-        self.run(context, &|| true, |memory| memories.push(memory))?;
-        let done = self.loaded.queue.mark()?;
-        let contents = memories.into_iter().map(|memory| Contents::issued(memory, done.clone()));
-        Ok((contents.collect(), done))
-    }
-
-    fn enqueue(self) -> Result<Started> {
-        let (issued, done) = (Event::pending(), Event::pending());
-        let pending = |_| {
-            Arc::new(Contents {
-                memory: OnceLock::new(),
-                issued: issued.clone(),
-                done: done.clone(),
-            })
-        };
-        let results: Vec<_> = self.loaded.plan.results.iter().map(pending).collect();
-        let started = (results.clone(), done.clone());
-        let queue = Arc::clone(&self.loaded.queue);
-        let worker = if self.loaded.feeds.is_empty() { &queue.issuer } else { &queue.feeder };
-        worker.push(move || {
-            let marked = self.run_queued(results);
-            issued.complete(marked.as_ref().map(|_| ()).map_err(Error::clone));
-            marked.unwrap_or_else(Event::failed).on_ready(move |outcome| done.complete(outcome));
-        })?;
-        Ok(started)
-    }
-
-    /// Lets go of every buffer before it returns, so that the next call may overwrite them.
-    fn run_queued(mut self, results: Vec<Arc<Contents>>) -> Result<Event> {
-        // With no custom calls and no feeds the results are a call's only effect. Once they are all
-        // dropped, a loop may stop and leave the device to others.
-        let has_feeds = !self.loaded.feeds.is_empty();
-        let is_wanted = || has_feeds || results.iter().any(|result| Arc::strong_count(result) > 1);
-        let mut unplaced = results.iter();
-        let outcome = catch_panic(|| {
-            self.run(&(), &is_wanted, |memory| {
-                unplaced.next().expect("one for each result").memory.get_or_init(|| Ok(memory));
-            })
-        });
-        match outcome {
-            Err(error) if is_wanted() => {
-                for result in unplaced {
-                    result.memory.get_or_init(|| Err(error.clone()));
-                }
-                Err(error)
-            }
-            _ => self.loaded.queue.mark(),
-        }
-    }
-
-    /// Issues the call, and tells the other devices how that went.
-    fn run(
-        &mut self,
-        context: &dyn Any,
-        is_wanted: &dyn Fn() -> bool,
-        keep: impl FnMut(Memory),
-    ) -> Result<()> {
-        let Some(seat) = self.seat.take() else {
-            return self.issue(context, None, is_wanted, keep);
-        };
-        let is_wanted = || is_wanted() || seat.is_needed_by_others();
-        let outcome = catch_panic(|| self.issue(context, Some(&seat), &is_wanted, keep));
-        seat.leave(&outcome);
-        self.loaded.link.iter().fold(outcome, |outcome, link| link.leave(outcome))
-    }
-
-    /// Issues the call unless it is interrupted, and makes its failure known.
-    fn issue(
-        &mut self,
-        context: &dyn Any,
-        seat: Option<&Seat>,
-        is_wanted: &dyn Fn() -> bool,
-        keep: impl FnMut(Memory),
-    ) -> Result<()> {
-        let watch = self.watch;
-        let start = self.loaded.may_be_long().then(Instant::now);
-        let is_interrupted = || start.is_some_and(|start| watch.stops(start));
-        let goes_on = || is_wanted() && !is_interrupted();
-        self.place_and_issue(context, seat, &goes_on, keep).map_err(|error| {
-            let Loaded { plan, queue, feeds, .. } = &*self.loaded;
-            let error = if is_interrupted() { interrupted() } else { census::explain(error, plan) };
-            if feeds.contains(&Feed::Out) {
-                queue.outfeed().fail(&error);
-            }
-            error
-        })
-    }
-
-    /// Waits for the arguments and issues the call. `keep` gets the memory of each result, first.
-    fn place_and_issue(
-        &mut self,
-        context: &dyn Any,
-        seat: Option<&Seat>,
-        is_wanted: &dyn Fn() -> bool,
-        mut keep: impl FnMut(Memory),
-    ) -> Result<()> {
-        let Loaded { plan, queue, .. } = &*self.loaded;
-        let (device, first_result) = (queue.device(), self.arguments.len());
-        let mut addresses = Vec::with_capacity(first_result + plan.results.len() + 1);
-        for argument in self.arguments.iter().flatten() {
-            addresses.push(argument.wait_until_issued()?);
-        }
-        let arena = device.pool().allocate(plan.arena_bytes)?;
-        for result in &plan.results {
-            // Ownership is judged this late so that earlier calls have finished reading.
-            let mut donated = result.reuses.and_then(|position| self.arguments[position].take());
-            let memory = match donated.as_mut().and_then(Contents::take_if_unshared) {
-                Some(memory) => memory,
-                None => {
-                    let bytes = result.ty.bytes();
-                    let block = device.pool().allocate(bytes)?;
-                    if let Some(position) = result.reuses.filter(|_| bytes > 0) {
-                        // SAFETY: `donated` keeps the argument alive, and the plan gave its memory
-                        // to a result of the same size.
-                        unsafe { device.copy(block.address(), addresses[position], bytes)? };
-                    }
-                    Memory::Pooled(block)
-                }
-            };
-            addresses.push(memory.address());
-            keep(memory);
-        }
-        addresses.push(arena.address());
-
-        let start = self.loaded.is_worth_timing().then(Instant::now);
-        let frame = Frame { addresses, first_result };
-        // SAFETY: the arguments were checked against the plan and are held by `self`. The results
-        // and the arena are ours alone, and our caller holds the results.
-        unsafe { executor::issue(&self.loaded, &frame, context, seat, is_wanted)? };
-        if let Some(start) = start {
-            self.loaded.note_duration(start.elapsed());
-        }
-        Ok(())
     }
 }

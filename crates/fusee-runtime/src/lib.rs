@@ -12,6 +12,7 @@ mod feed;
 mod fork;
 mod host;
 pub mod interrupt;
+mod job;
 mod pinned;
 mod pool;
 mod queue;
@@ -30,6 +31,7 @@ pub use device::{Code, Device, DeviceInfo, Dump, Fence, Recorder, Recording, Sto
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use event::Event;
 pub use executable::{Argument, Call, Executable, Execution, Footprint};
+pub use executor::all_steps;
 pub use feed::Feed;
 pub use fork::Process;
 pub use host::{HostFunction, Linker};

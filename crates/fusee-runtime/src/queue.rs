@@ -9,6 +9,8 @@ use crate::{Device, Event, Result, catch_panic};
 
 /// Programs follow each other closely on a GPU, and waking the watcher for each would show.
 const WATCHER_PATIENCE: Duration = Duration::from_millis(1);
+/// How many calls may wait before the next blocks. It bounds the inputs that run-ahead keeps alive.
+const RUN_AHEAD: usize = 32;
 
 /// A device as buffers and executables know it.
 ///
@@ -33,10 +35,11 @@ impl Queue {
     pub fn new(device: impl Device) -> Arc<Self> {
         Arc::new(Self {
             device: Box::new(device),
-            issuer: Worker::new("fusee-issue", Duration::ZERO),
-            feeder: Worker::new("fusee-feed", Duration::ZERO),
+            issuer: Worker::new("fusee-issue", Duration::ZERO, RUN_AHEAD),
+            // The caller may be the thread that will serve the feeds, so it never waits for room.
+            feeder: Worker::new("fusee-feed", Duration::ZERO, usize::MAX),
             feeds: Default::default(),
-            watcher: Worker::new("fusee-watch", WATCHER_PATIENCE),
+            watcher: Worker::new("fusee-watch", WATCHER_PATIENCE, RUN_AHEAD),
         })
     }
 

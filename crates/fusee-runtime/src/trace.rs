@@ -1,13 +1,14 @@
 //! A record, for profilers, of when each call and each of its steps ran.
 //!
-//! A GPU times each step itself, so tracing leaves it asynchronous. It does turn replay off, since a replay hides its steps.
+//! A GPU times each step itself, so tracing leaves it asynchronous. It does turn replay off, since
+//! a replay hides its steps.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::ThreadId;
 use std::time::{Duration, SystemTime};
 
-use fusee_graph::{Location, Op};
+use fusee_graph::{Graph, Location, Op};
 use fusee_plan::{Kernel, Plan, Step};
 
 use crate::executor::Loaded;
@@ -17,7 +18,7 @@ use crate::{Result, lock};
 /// A long loop would fill the memory, and no viewer opens more than this.
 const MAX_SPANS: usize = 1 << 20;
 /// How many of a kernel's operations its name lists.
-const NAMED_OPERATIONS: usize = 6;
+const NAMED_OPERATIONS: usize = 5;
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
 static SPANS: Mutex<Vec<Span>> = Mutex::new(Vec::new());
@@ -101,30 +102,30 @@ pub(crate) fn record(
 fn describe(plan: &Plan, step: &Step) -> (String, Location) {
     match step {
         Step::Kernel { kernel, location, .. } => {
-            (format!("kernel{kernel}: {}", operations(&plan.kernels[*kernel])), location.clone())
+            let operations = match &plan.kernels[*kernel] {
+                Kernel::Fused(fused) => summary(&fused.graph),
+                Kernel::Resident(_) => "loop".into(),
+            };
+            (format!("kernel{kernel}: {operations}"), location.clone())
         }
         Step::Library { routine, location, .. } => {
             (plan.routines[*routine].routine.name().into(), location.clone())
         }
         Step::Custom { call, location, .. } => (call.target.clone(), location.clone()),
-        Step::Exchange { location, .. } => ("exchange".into(), location.clone()),
+        Step::Exchange { exchange, location, .. } => (exchange.name().into(), location.clone()),
         // Control flow is recorded as the steps within it.
         _ => ("copy".into(), Location::default()),
     }
 }
 
 /// The last few kinds of operation in a kernel, which say the most about what it gives.
-fn operations(kernel: &Kernel) -> String {
-    let Kernel::Fused(fused) = kernel else { return "loop".into() };
+pub fn summary(graph: &Graph) -> String {
     let mut names = Vec::new();
-    for node in fused.graph.nodes().iter().rev() {
-        let is_plain = matches!(
-            node.op,
-            Op::Parameter(..) | Op::Scalar(_) | Op::Broadcast { .. } | Op::Reshape(_)
-        );
+    for node in graph.nodes().iter().rev().filter(|node| !node.args.is_empty()) {
+        let is_plain = matches!(node.op, Op::Broadcast { .. } | Op::Reshape(_));
         if !is_plain && names.len() < NAMED_OPERATIONS && !names.contains(&node.op.name()) {
             names.insert(0, node.op.name());
         }
     }
-    if names.is_empty() { "broadcast".into() } else { names.join(", ") }
+    if names.is_empty() { "fill".into() } else { names.join(", ") }
 }

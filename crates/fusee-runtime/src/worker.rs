@@ -1,15 +1,13 @@
-//! A thread that runs jobs in order, from a queue of bounded length.
+//! A thread that runs jobs in order, from a queue.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::event::spin_until;
-use crate::{Error, Process, Result, lock};
+use crate::{Error, Event, Process, Result, lock};
 
-/// How many jobs may wait before `push` blocks. It bounds the inputs that run-ahead keeps alive.
-const MAX_WAITING: usize = 32;
 /// Generated code keeps a loop's small tensors on the stack. Untouched pages cost nothing.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
 
@@ -20,6 +18,7 @@ type Job = Box<dyn FnOnce() + Send>;
 pub(crate) struct Worker {
     name: &'static str,
     patience: Duration,
+    capacity: usize,
     /// The thread's side, and the process in which it runs.
     thread: Mutex<Option<(Process, Arc<Shared>)>>,
 }
@@ -28,6 +27,8 @@ pub(crate) struct Worker {
 struct Shared {
     /// How long the thread polls for another job before it sleeps.
     patience: Duration,
+    /// How many jobs may wait before another has to wait for room.
+    capacity: usize,
     queue: Mutex<Queue>,
     changed: Condvar,
     /// The queue's length, for polling without the lock.
@@ -42,8 +43,8 @@ struct Queue {
 }
 
 impl Worker {
-    pub fn new(name: &'static str, patience: Duration) -> Self {
-        Self { name, patience, thread: Mutex::default() }
+    pub fn new(name: &'static str, patience: Duration, capacity: usize) -> Self {
+        Self { name, patience, capacity, thread: Mutex::default() }
     }
 
     /// The side of this process's thread, which is started if there is none.
@@ -52,7 +53,8 @@ impl Worker {
         if let Some((_, shared)) = thread.as_ref().filter(|(owner, _)| *owner == process) {
             return Ok(Arc::clone(shared));
         }
-        let shared = Arc::new(Shared { patience: self.patience, ..Shared::default() });
+        let Self { patience, capacity, .. } = *self;
+        let shared = Arc::new(Shared { patience, capacity, ..Shared::default() });
         let served = Arc::clone(&shared);
         let builder = std::thread::Builder::new().name(self.name.into()).stack_size(STACK_BYTES);
         builder
@@ -67,16 +69,21 @@ impl Worker {
     pub fn push(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
         let shared = self.thread()?;
         let queue = lock(&shared.queue);
-        let full = shared.changed.wait_while(queue, |queue| queue.jobs.len() >= MAX_WAITING);
-        let mut queue = full.unwrap_or_else(PoisonError::into_inner);
-        queue.jobs.push_back(Box::new(job));
-        shared.waiting.store(queue.jobs.len(), Ordering::Relaxed);
-        let asleep = queue.asleep;
-        drop(queue);
-        if asleep {
-            shared.changed.notify_all();
-        }
+        let room = shared.changed.wait_while(queue, |queue| queue.jobs.len() >= shared.capacity);
+        shared.append(room.unwrap_or_else(PoisonError::into_inner), Box::new(job));
         Ok(())
+    }
+
+    /// As [`Worker::push`], once `events` have happened. Later jobs may overtake it meanwhile.
+    pub fn push_after(
+        &self,
+        events: Vec<Event>,
+        job: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        if events.is_empty() {
+            return self.push(job);
+        }
+        self.thread().map(|shared| shared.append_after(events, Box::new(job)))
     }
 }
 
@@ -91,6 +98,25 @@ impl Drop for Worker {
 }
 
 impl Shared {
+    fn append(&self, mut queue: MutexGuard<Queue>, job: Job) {
+        queue.jobs.push_back(job);
+        self.waiting.store(queue.jobs.len(), Ordering::Relaxed);
+        let asleep = queue.asleep;
+        drop(queue);
+        if asleep {
+            self.changed.notify_all();
+        }
+    }
+
+    /// It does not wait for room, since the last event may end on the very thread that makes room.
+    fn append_after(self: Arc<Self>, mut events: Vec<Event>, job: Job) {
+        events.retain(|event| !event.is_ready());
+        match events.pop() {
+            Some(event) => event.on_ready(move |_| self.append_after(events, job)),
+            None => self.append(lock(&self.queue), job),
+        }
+    }
+
     fn serve(&self) {
         while let Some(job) = self.next() {
             job();
@@ -104,7 +130,7 @@ impl Shared {
         let woken = self.changed.wait_while(queue, |queue| queue.jobs.is_empty() && !queue.closed);
         let mut queue = woken.unwrap_or_else(PoisonError::into_inner);
         queue.asleep = false;
-        if queue.jobs.len() >= MAX_WAITING {
+        if queue.jobs.len() >= self.capacity {
             self.changed.notify_all();
         }
         let job = queue.jobs.pop_front();
@@ -119,13 +145,13 @@ mod tests {
 
     #[test]
     fn more_jobs_than_the_queue_holds_run_in_order_even_after_the_drop() {
-        let worker = Worker::new("test", Duration::ZERO);
+        let worker = Worker::new("test", Duration::ZERO, 8);
         let (sender, order) = std::sync::mpsc::channel();
-        for number in 0..10 * MAX_WAITING {
+        for number in 0..300 {
             let sender = sender.clone();
             worker.push(move || sender.send(number).unwrap()).unwrap();
         }
         drop((worker, sender));
-        assert!(order.iter().eq(0..10 * MAX_WAITING));
+        assert!(order.iter().eq(0..300));
     }
 }

@@ -181,3 +181,9 @@ pub fn nested(step: &Step) -> impl Iterator<Item = &[Step]> {
     };
     lists.iter().chain(more).map(Vec::as_slice)
 }
+
+/// Each of `steps`, and each step within those.
+pub fn all_steps(steps: &[Step]) -> impl Iterator<Item = &Step> {
+    let mut pending: Vec<&Step> = steps.iter().collect();
+    std::iter::from_fn(move || pending.pop().inspect(|step| pending.extend(nested(step).flatten())))
+}

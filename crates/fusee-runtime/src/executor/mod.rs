@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 use fusee_plan::{Base, POLL, Place, Step};
 
 pub(crate) use self::loaded::Loaded;
-pub use self::loaded::nested;
+pub use self::loaded::{all_steps, nested};
 use self::replay::Replays;
 use self::stop::Flag;
 use crate::rendezvous::Seat;

@@ -212,3 +212,31 @@ fn a_custom_call_may_run_programs_and_an_unknown_one_is_refused_by_name() {
         assert!(error.message().contains("`add_ten`") && error.message().contains("model.py:7"));
     }
 }
+
+/// A store that one process has to itself, in which the others' keys are planted.
+#[derive(Default)]
+struct Notes(std::sync::Mutex<Vec<(String, Vec<u8>)>>);
+
+impl Store for Notes {
+    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
+        self.0.lock().unwrap().push((key.to_owned(), value.to_vec()));
+        Ok(())
+    }
+
+    fn get(&self, key: &str) -> Result<Vec<u8>> {
+        let notes = self.0.lock().unwrap();
+        Ok(notes.iter().find(|note| note.0 == key).unwrap().1.clone())
+    }
+}
+
+#[test]
+fn a_device_of_another_process_keeps_the_number_that_it_has_there() {
+    let own = Bench::new(true).queue;
+    let devices = |theirs: &str| {
+        let store = Box::<Notes>::default();
+        store.put("devices/toy/1", format!("5 0.0 {theirs}\n").as_bytes())?;
+        std::sync::Arc::new(Cluster { process: 0, processes: 2, store }).devices("toy", &[&own])
+    };
+    assert_eq!(devices("toy").unwrap()[1].device().info().ordinal, 5);
+    assert!(devices("abacus").err().unwrap().message().contains("another kind of device"));
+}
