@@ -9,6 +9,7 @@ use fusee_toolchain::Toolchain;
 
 use crate::driver::{Driver, Event, Gpu, Route};
 use crate::libraries::Libraries;
+use crate::loader::unavailable;
 use crate::nccl::NcclLink;
 use crate::program::Program;
 
@@ -20,14 +21,25 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// Every GPU that the driver lists, or an error that says why there is none.
-    pub fn all(toolchain: &Arc<Toolchain>) -> Result<Vec<Cuda>> {
+    /// The GPUs that the driver lists, or only the `chosen` ones, or an error that says why there
+    /// is none. No other GPU is touched.
+    pub fn open(toolchain: &Arc<Toolchain>, chosen: Option<&[usize]>) -> Result<Vec<Cuda>> {
         let driver = Driver::start(toolchain)?;
+        let mut ordinals = Vec::from_iter(0..driver.devices);
+        if let Some(chosen) = chosen {
+            ordinals.retain(|ordinal| chosen.contains(ordinal));
+            if ordinals.is_empty() {
+                let last = driver.devices - 1;
+                return Err(unavailable(format!(
+                    "the GPUs {chosen:?} are asked for, and the driver numbers its own 0 to {last}"
+                )));
+            }
+        }
         let open = |ordinal| {
             let gpu = Arc::new(driver.open(ordinal)?);
             Ok(Cuda { libraries: Libraries::new(gpu.clone(), toolchain.dirs()), gpu })
         };
-        (0..driver.devices).map(open).collect()
+        ordinals.into_iter().map(open).collect()
     }
 }
 

@@ -42,6 +42,11 @@ pub(crate) fn generate(
     let sources = in_parallel(plan.kernels.len() + extra.len(), |index| {
         Ok(match index.checked_sub(plan.kernels.len()) {
             None => {
+                if let Some(dump) = dump {
+                    let scheduler = fusee_ptx::scheduler(arch, fusee_ptx::BUSY);
+                    let tiles = fusee_kernel::describe(&plan.kernels[index], &scheduler);
+                    dump(&format!("kernel{index}.tiles"), &tiles);
+                }
                 let function = fusee_ptx::lower(&plan.kernels[index], arch);
                 Source::printing(&function, format!("kernel{index}"), arch, print, dump)
             }

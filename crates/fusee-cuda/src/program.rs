@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fusee_plan::{Plan, Step};
-use fusee_runtime::{Address, Code, Dump, Error, Node, Recorder, Recording, Result};
+use fusee_runtime::{Address, Code, Dump, Error, Node, Recorder, Recording, Result, all_steps};
 
 use crate::driver::{Function, Gpu};
 use crate::generate::{Generated, Sequence, generate};
@@ -71,20 +71,11 @@ impl Program {
 
 /// Adds to a routine's refusal the user's line that calls it.
 fn at_a_use(error: Error, plan: &Plan, refused: usize) -> Error {
-    let mut pending: Vec<&Step> = plan.steps.iter().collect();
-    while let Some(step) = pending.pop() {
-        match step {
-            Step::Library { routine, location, .. } if *routine == refused => {
-                let Some(line) = location.as_str() else { break };
-                return Error::new(error.kind(), format!("{error} (at {line})"));
-            }
-            Step::While { condition, body, .. } => pending.extend(condition.iter().chain(body)),
-            Step::Repeat { body, .. } => pending.extend(body),
-            Step::Case { branches, .. } => pending.extend(branches.iter().flatten()),
-            _ => {}
-        }
-    }
-    error
+    let location = all_steps(&plan.steps).find_map(|step| match step {
+        Step::Library { routine, location, .. } if *routine == refused => Some(location),
+        _ => None,
+    });
+    location.into_iter().fold(error, Error::at)
 }
 
 impl Code for Program {

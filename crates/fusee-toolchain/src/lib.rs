@@ -23,9 +23,9 @@ use fusee_runtime::Result;
 pub use crate::assemble::{Assembled, Jit, JitOptions};
 use crate::flights::Flights;
 pub use crate::image::{Image, Target};
-pub use crate::options::{Cache, CudaOptions};
+pub use crate::options::CudaOptions;
 pub use crate::search::{find_library, find_library_under};
-pub use crate::store::{Shelf, Store, Usage};
+pub use crate::store::{Held, Shelf, Store, Usage};
 pub use crate::tool::{Installed, Tool};
 pub use crate::version::{Flaw, Version};
 
@@ -42,12 +42,13 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// A toolchain that looks under `dirs` first. It touches nothing until it is used.
-    pub fn new(dirs: &[PathBuf], options: &CudaOptions, cache: &Cache) -> Arc<Self> {
+    /// A toolchain that looks under `dirs` first, and keeps what it makes in the folder `cache`. It
+    /// touches nothing until it is used.
+    pub fn new(dirs: &[PathBuf], options: &CudaOptions, cache: Option<PathBuf>) -> Arc<Self> {
         Arc::new(Self {
             dirs: dirs.to_vec(),
             options: options.clone(),
-            store: Store::new(cache.folder(), Store::LIMIT),
+            store: Store::new(cache, Store::LIMIT),
             tools: Default::default(),
             flights: Flights::default(),
             assemblies: AtomicUsize::new(0),

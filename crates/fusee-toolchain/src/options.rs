@@ -1,6 +1,4 @@
-//! The user's choices about assembling and caching.
-
-use std::path::PathBuf;
+//! The user's choices about generating and assembling GPU code.
 
 use fusee_ptx::PrintFrom;
 use fusee_runtime::{Error, Result};
@@ -54,32 +52,6 @@ impl CudaOptions {
 
     pub(crate) fn needs_report(&self) -> bool {
         self.verbose || self.warn_spills
-    }
-}
-
-/// Where compiled GPU code and tuning results are kept from one process to the next.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Cache {
-    /// In `$XDG_CACHE_HOME/fusee`, or else in `~/.cache/fusee`.
-    #[default]
-    Home,
-    /// In this folder, which no other user may be able to write to.
-    Folder(PathBuf),
-    /// Nowhere.
-    Off,
-}
-
-impl Cache {
-    pub(crate) fn folder(&self) -> Option<PathBuf> {
-        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|p| p.is_absolute());
-        match self {
-            Cache::Home => variable("XDG_CACHE_HOME")
-                .or_else(|| Some(variable("HOME")?.join(".cache")))
-                .map(|caches| caches.join("fusee")),
-            // The process may change its working folder later.
-            Cache::Folder(folder) => std::path::absolute(folder).ok(),
-            Cache::Off => None,
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! An entry is a file named for its key's hash. It holds [`MAGIC`], a checksum of the rest, the
 //! key's length, the whole key and the value. It appears by a rename, so it is never seen in part,
-//! and nothing is locked or flushed: what a crash of the machine tears fails its checksum.
+//! and none is locked or flushed: what a crash of the machine tears fails its checksum.
 
 use std::fs::{self, DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, Read, Write};
@@ -64,6 +64,16 @@ pub struct Store {
     write_warning: Once,
 }
 
+/// A lock that [`Store::lock`] gave. Dropping it lets go, and so does the end of its process.
+pub struct Held(File);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // Closing would not do, since a forked child may have the file open too.
+        let _ = self.0.unlock();
+    }
+}
+
 /// A file of ours.
 struct Listed {
     path: PathBuf,
@@ -121,6 +131,21 @@ impl Store {
         if let Err(why) = written {
             let message = format!("nothing is added to the cache in {}: {why}", folder.display());
             self.write_warning.call_once(|| warn(&message));
+        }
+    }
+
+    /// Waits until no other user of the folder holds the lock `name`, and takes it. A store with
+    /// no folder, or on a disk that cannot lock, gives nothing.
+    pub fn lock(&self, name: &[u8]) -> Option<Held> {
+        let path = self.ready()?.join(format!("{:032x}.lock", xxh3_128(name)));
+        let mut options = OpenOptions::new();
+        options.append(true).create(true).mode(0o600);
+        let file = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+        loop {
+            match file.lock() {
+                Err(why) if why.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome.ok().map(|()| Held(file)),
+            }
         }
     }
 

@@ -26,6 +26,7 @@ pub(crate) struct Build {
     identity: String,
     pub(super) parameter_info:
         Option<unsafe extern "C" fn(Handle, usize, *mut usize, *mut usize) -> i32>,
+    pub(super) device_uuid: Option<unsafe extern "C" fn(*mut [u8; 16], i32) -> i32>,
 }
 
 impl Build {
@@ -36,9 +37,11 @@ impl Build {
         let path = file_of(api.init as *const c_void).unwrap_or_default();
         let file = path.metadata().ok().map(|file| (file.len(), file.mtime()));
         let identity = format!("{version} {:?} {file:?}", path.file_name());
-        // SAFETY: the field's type repeats the declaration in NVIDIA's header.
-        let parameter_info = unsafe { library.symbol("cuFuncGetParamInfo") }.ok();
-        Ok(Self { path, version, identity, parameter_info })
+        // SAFETY: the fields' types repeat the declarations in NVIDIA's header.
+        let (parameter_info, device_uuid) = unsafe {
+            (library.symbol("cuFuncGetParamInfo").ok(), library.symbol("cuDeviceGetUuid").ok())
+        };
+        Ok(Self { path, version, identity, parameter_info, device_uuid })
     }
 }
 

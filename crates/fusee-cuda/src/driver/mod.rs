@@ -84,6 +84,10 @@ impl Driver {
             })?;
             let memory = Some(output(|bytes| api.device_memory(bytes, device))?);
             let compute_capability = Some((major, minor));
+            let mut uuid = [0; 16];
+            if let Some(ask) = self.build.device_uuid {
+                ask(&mut uuid, device);
+            }
             let handle = output(|context| api.retain_context(context, device))?;
             api.set_context(handle)?;
             let new_stream = || {
@@ -100,6 +104,7 @@ impl Driver {
             Ok(Gpu {
                 info: DeviceInfo { name, ordinal, is_host: false, memory, compute_capability },
                 arch,
+                uuid,
                 toolchain: self.toolchain.clone(),
                 loaded: Loaded::default(),
                 support: Mutex::default(),
@@ -119,6 +124,8 @@ impl Driver {
 pub(crate) struct Gpu {
     pub(crate) info: DeviceInfo,
     pub(crate) arch: Arch,
+    /// The card's name in every process, whatever its ordinal there. Zeros if it has none.
+    pub(crate) uuid: [u8; 16],
     pub(crate) toolchain: Arc<Toolchain>,
     pub(crate) loaded: Loaded,
     /// The device's own kernels, where they came with a saved executable.

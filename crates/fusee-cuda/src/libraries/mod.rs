@@ -10,12 +10,12 @@ mod finishing;
 mod helpers;
 mod linalg;
 mod matmul;
+mod warming;
 
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::from_ref;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::thread::JoinHandle;
 
 use fusee_graph::{Activation, Convolution, DType, Epilogue, MatMul, Precision, Routine, Type};
 use fusee_plan::LibraryCall;
@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 use self::finishing::Finishing;
 use self::helpers::Helpers;
 pub(crate) use self::helpers::helper_sources;
+pub(crate) use self::warming::warm;
 use crate::driver::{Gpu, Scratch, Stream};
 use crate::loader::Package;
 use crate::lock;
@@ -168,7 +169,7 @@ impl Drop for Libraries {
 impl Libraries {
     /// Libraries that will be looked for under `roots`, and then in the usual places.
     pub(crate) fn new(gpu: Arc<Gpu>, roots: &[PathBuf]) -> Arc<Self> {
-        EXIT_GUARD.with(|_| ());
+        warming::await_at_exit();
         Arc::new(Self {
             roots: roots.to_vec(),
             prepared: Mutex::default(),
@@ -375,39 +376,5 @@ impl Prepared {
                 }
             }
         })
-    }
-}
-
-/// The threads that are planning in the background.
-static WARMING: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
-
-/// Waits for [`WARMING`] when the thread that opened a GPU ends. That comes before a process's exit
-/// handlers, which would otherwise tear a library down while it was still starting.
-struct ExitGuard;
-
-impl Drop for ExitGuard {
-    fn drop(&mut self) {
-        let threads = std::mem::take(&mut *lock(&WARMING));
-        threads.into_iter().for_each(|thread| drop(thread.join()));
-    }
-}
-
-thread_local! {
-    static EXIT_GUARD: ExitGuard = const { ExitGuard };
-}
-
-/// Plans these problems in the background, in order, on one thread for each library.
-pub(crate) fn warm<'a>(problems: impl IntoIterator<Item = &'a Arc<Prepared>>) {
-    let mut queues: FxHashMap<_, Vec<Weak<Prepared>>> = FxHashMap::default();
-    for problem in problems.into_iter().filter(|problem| problem.plan.get().is_none()) {
-        let library = problem.package.map(|package| package.name);
-        queues.entry(library).or_default().push(Arc::downgrade(problem));
-    }
-    let mut threads = lock(&WARMING);
-    threads.retain(|thread| !thread.is_finished());
-    for queue in queues.into_values() {
-        // A failure is kept for the first call, which also plans if no thread could start.
-        let work = move || queue.iter().filter_map(Weak::upgrade).for_each(|p| drop(p.plan()));
-        threads.extend(std::thread::Builder::new().name("fusee-warm".into()).spawn(work));
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use fusee_graph::{DType, Routine, Type};
 use fusee_plan::Plan;
 use fusee_runtime::Device;
-use fusee_toolchain::{Cache, CudaOptions, Image, Tool, Toolchain};
+use fusee_toolchain::{CudaOptions, Image, Tool, Toolchain};
 
 use super::{Guarded, for_each_case, leave_out, library_call};
 use crate::{Arch, Cuda, Module, Precompiled};
@@ -34,7 +34,7 @@ fn afresh(cuda: &Cuda, words: &str) -> Cuda {
     let mut dirs = cuda.toolchain().dirs().to_vec();
     dirs.extend(ptxas.and_then(|ptxas| Some(ptxas.parent()?.to_owned())));
     let options = CudaOptions::parse(words, "").unwrap();
-    Cuda::all(&Toolchain::new(&dirs, &options, &Cache::Off)).unwrap().remove(0)
+    Cuda::open(&Toolchain::new(&dirs, &options, None), None).unwrap().remove(0)
 }
 
 fn has_tools(cuda: &Cuda) -> bool {

@@ -21,7 +21,7 @@ use std::sync::OnceLock;
 use fusee_graph::{Builder, Literal, Location, Op, Routine, Type};
 use fusee_plan::{LibraryCall, Plan, Step};
 use fusee_runtime::{Address, Allocation, Device, Node, Result, Work};
-use fusee_toolchain::{Cache, CudaOptions, Toolchain};
+use fusee_toolchain::{CudaOptions, Toolchain};
 
 use self::tensor::Tensor;
 use crate::Cuda;
@@ -32,7 +32,7 @@ fn for_each_case<T: std::fmt::Debug>(cases: impl IntoIterator<Item = T>, check: 
     let dirs = std::env::var_os("FUSEE_CUDA_DIR");
     let roots = Vec::from_iter(dirs.iter().flat_map(std::env::split_paths));
     let cuda = match DEVICES
-        .get_or_init(|| Cuda::all(&Toolchain::new(&roots, &CudaOptions::default(), &Cache::Off)))
+        .get_or_init(|| Cuda::open(&Toolchain::new(&roots, &CudaOptions::default(), None), None))
     {
         Ok(devices) => &devices[0],
         Err(cause) => {

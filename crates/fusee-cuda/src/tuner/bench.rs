@@ -17,6 +17,9 @@ pub(super) trait Bench {
     /// Choices are kept for devices of this name.
     fn name(&self) -> &str;
 
+    /// What tells this device from others of its name.
+    fn serial(&self) -> &[u8];
+
     fn pool(&self) -> &Pool;
 
     /// # Safety
@@ -36,6 +39,10 @@ pub(super) trait Bench {
 impl Bench for Gpu {
     fn name(&self) -> &str {
         &self.info.name
+    }
+
+    fn serial(&self) -> &[u8] {
+        &self.uuid
     }
 
     fn pool(&self) -> &Pool {

@@ -66,9 +66,17 @@ fn choose(
     let mut key = format!("{FORMAT}{}\n{}", bench.name(), problem.name);
     problem.operands.iter().for_each(|ty| _ = write!(key, "\n{ty}"));
     candidates.iter().for_each(|candidate| _ = write!(key, "\n{}", candidate.name));
-    let stored = store.get(Shelf::Tuning, key.as_bytes()).unwrap_or_default();
-    let name = stored.strip_prefix(FORMAT.as_bytes());
-    if let Some(known) = candidates.iter().position(|one| Some(one.name.as_bytes()) == name) {
+    let known = || {
+        let stored = store.get(Shelf::Tuning, key.as_bytes())?;
+        let name = stored.strip_prefix(FORMAT.as_bytes())?;
+        candidates.iter().position(|one| one.name.as_bytes() == name)
+    };
+    if let Some(known) = known() {
+        return Ok(known);
+    }
+    // The processes that share the cache take turns too, and the last may have made this choice.
+    let _alone = store.lock(bench.serial());
+    if let Some(known) = known() {
         return Ok(known);
     }
     let best = compete(bench, problem, candidates)?;

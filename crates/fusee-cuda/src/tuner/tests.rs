@@ -21,6 +21,10 @@ impl Bench for Host {
         "host"
     }
 
+    fn serial(&self) -> &[u8] {
+        b"1"
+    }
+
     fn pool(&self) -> &Pool {
         &self.pool
     }
@@ -138,6 +142,23 @@ fn a_choice_is_kept_on_disk_until_the_candidates_change() {
     let outcomes = [&field[..2], &field[..2], &field].map(choose);
     std::fs::remove_dir_all(folder).unwrap();
     assert_eq!(outcomes, [(1, true), (1, false), (2, true)]);
+}
+
+#[test]
+fn of_tuners_that_share_only_a_card_and_a_cache_one_measures() {
+    let folder = std::env::temp_dir().join(format!("fusee-turns-{}", std::process::id()));
+    let start = std::sync::Barrier::new(4);
+    let measures = || {
+        let (host, store) = (Host::new(), Store::new(Some(folder.clone()), Store::LIMIT));
+        start.wait();
+        assert_eq!(host.choose(&store, &[(Fault::None, 9), (Fault::None, 5)]).unwrap(), 1);
+        usize::from(host.microseconds.get() > 0)
+    };
+    let measured: usize = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(measures)).map(|tuner| tuner.join().unwrap()).iter().sum()
+    });
+    std::fs::remove_dir_all(folder).unwrap();
+    assert_eq!(measured, 1);
 }
 
 #[test]

@@ -6,9 +6,7 @@ use std::sync::{Arc, Barrier};
 
 use fusee_ptx::Arch;
 use fusee_runtime::Result;
-use fusee_toolchain::{
-    Assembled, Cache, CudaOptions, Image, Jit, JitOptions, Tool, Toolchain, Version,
-};
+use fusee_toolchain::{Assembled, CudaOptions, Image, Jit, JitOptions, Tool, Toolchain, Version};
 
 use crate::{
     Folder, again, child_folder, contains, real, real_dirs, storing, succeed, this_program,
@@ -52,7 +50,7 @@ fn scripted(folder: &Folder, script: &str) -> Arc<Toolchain> {
     let write = r#"printf '#!/bin/sh\n%s\n' "$1" > ptxas && chmod +x ptxas"#;
     succeed(Command::new("sh").args(["-c", write, "sh", script]).current_dir(&folder.0));
     let options = CudaOptions::parse("ptxas", "").unwrap();
-    Toolchain::new(std::slice::from_ref(&folder.0), &options, &Cache::Off)
+    Toolchain::new(std::slice::from_ref(&folder.0), &options, None)
 }
 
 /// The real `ptxas`, behind a script that notes each run and may claim another `version`.
@@ -129,7 +127,7 @@ fn an_unfit_ptxas_leaves_the_ptx_to_the_driver_and_says_so_once() {
 fn a_suspect_assembler_is_used_and_warned_of_once() {
     let folder = Folder::new();
     let Some(by_ptxas) = counted(&folder, "12.4.131") else { return };
-    let by_driver = Toolchain::new(&[], &CudaOptions::default(), &Cache::Off);
+    let by_driver = Toolchain::new(&[], &CudaOptions::default(), None);
     for toolchain in [by_ptxas, by_driver] {
         let driver = Driver(Version(12, 4, 0), "old");
         for (value, arch, warnings) in
@@ -163,8 +161,7 @@ fn the_disk_serves_a_later_process_only_if_all_else_is_the_same() {
     let [cold, warm] = [1, 0].map(|assemblies| {
         requests.map(|(words, flags, ptx, arch, relocatable, driver)| {
             let options = CudaOptions::parse(words, flags).unwrap();
-            let toolchain =
-                Toolchain::new(&real_dirs(), &options, &Cache::Folder(folder.0.join("c")));
+            let toolchain = Toolchain::new(&real_dirs(), &options, Some(folder.0.join("c")));
             let cubin = toolchain.assemble(ptx, arch, relocatable, Some(driver)).unwrap();
             assert_eq!(toolchain.assemblies(), assemblies, "{words} {flags} {arch} {relocatable}");
             cubin
@@ -240,8 +237,7 @@ fn tools_are_taken_from_the_chosen_folders_then_the_wheels_then_the_path() {
         fs::set_permissions(copy, fs::Permissions::from_mode(0o700)).unwrap();
     }
     for copy in &copies {
-        let toolchain =
-            Toolchain::new(&[root.join("chosen")], &CudaOptions::default(), &Cache::Off);
+        let toolchain = Toolchain::new(&[root.join("chosen")], &CudaOptions::default(), None);
         for _ in 0..2 {
             assert_eq!(toolchain.find(Tool::Fatbinary).unwrap().path, *copy);
             // The second answer is remembered.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
 
-use fusee_toolchain::{Cache, CudaOptions, Tool, Toolchain};
+use fusee_toolchain::{CudaOptions, Tool, Toolchain};
 
 /// A folder that is removed afterwards. Its name would trouble a shell, or a list of arguments.
 struct Folder(PathBuf);
@@ -48,8 +48,7 @@ fn real_dirs() -> Vec<PathBuf> {
 
 /// A toolchain with these words of `FUSEE_CUDA_OPTIONS`, if this machine has the `tools`.
 fn real(tools: &[Tool], words: &str) -> Option<Arc<Toolchain>> {
-    let toolchain =
-        Toolchain::new(&real_dirs(), &CudaOptions::parse(words, "").unwrap(), &Cache::Off);
+    let toolchain = Toolchain::new(&real_dirs(), &CudaOptions::parse(words, "").unwrap(), None);
     let Some(why) = tools.iter().find_map(|&tool| toolchain.find(tool).err()) else {
         return Some(toolchain);
     };

@@ -150,3 +150,15 @@ fn killing_eight_writers_a_hundred_times_leaves_no_wrong_entry() {
     }
     assert!(hits > 100, "{hits}");
 }
+
+#[test]
+fn a_lock_keeps_out_every_other_opener_of_its_file_until_it_is_dropped() {
+    let folder = Folder::new();
+    let held = store(&folder.0, Store::LIMIT).lock(b"first").unwrap();
+    let rival = File::open(entries(&folder).remove(0)).unwrap();
+    assert!(rival.try_lock().is_err());
+    assert!(store(&folder.0, Store::LIMIT).lock(b"second").is_some());
+    drop(held);
+    rival.try_lock().unwrap();
+    assert!(Store::new(None, 0).lock(b"first").is_none());
+}
