@@ -1,5 +1,6 @@
 """`fusee bisect` names the rewrite that changes a result, and a setting turns its pass off."""
 
+import numpy as np
 import pytest
 
 # The two products are equal when both are rounded, and differ when one is part of an `fma`.
@@ -31,6 +32,28 @@ def test_without_that_pass_the_results_agree(fusee, program, monkeypatch):
     monkeypatch.setenv("FUSEE_DISABLE", "merging, contraction")
     done = fusee("bisect", program)
     assert (done.returncode, done.stdout) == (0, "The results agree with the reference's.\n")
+
+
+@pytest.mark.parametrize("command", ["compile", "explain"])
+def test_the_plan_that_is_shown_leaves_that_pass_out(fusee, program, monkeypatch, command):
+    assert "fma(" in fusee(command, program).stdout
+    monkeypatch.setenv("FUSEE_DISABLE", "contraction")
+    shown = fusee(command, program).stdout
+    assert "add(" in shown and "fma(" not in shown
+
+
+def test_a_difference_is_followed_from_the_infeed_to_the_outfeed(fusee, tmp_path):
+    (tmp_path / "fed.hlo").write_text("""ENTRY e {
+      t = token[] after-all()
+      a = (f32[64], token[]) infeed(t)
+      x = get-tuple-element(a), index=0
+      y = opt-barrier(x)
+      nothing = add(multiply(x, x), negate(multiply(y, y)))
+      done = token[] outfeed(nothing, t)
+    }""")
+    np.save(tmp_path / "x.npy", np.linspace(0, 1, 64, dtype=np.float32))
+    said = fusee("bisect", tmp_path / "fed.hlo", "--infeed", tmp_path / "x.npy").stdout
+    assert said.startswith("outfeed 0, element") and "the pass `contraction`" in said
 
 
 def test_an_unknown_pass_is_refused_with_the_known_ones(fusee, program, monkeypatch):

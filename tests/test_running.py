@@ -39,6 +39,16 @@ DOUBLE = """ENTRY e {
   t1 = get-tuple-element(a), index=1
   t2 = token[] outfeed(tuple(add(x, x), add(n, n)), t1)
 }"""
+SHARDED = """module attributes {mhlo.num_partitions = 4 : i32} {
+  sdy.mesh @mesh = <["x"=4]>
+  func.func @main(%x: tensor<1000xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>})
+      -> tensor<1000xf32> {
+    %y = stablehlo.tanh %x : tensor<1000xf32>
+    %z = stablehlo.reverse %y, dims = [0] : tensor<1000xf32>
+    return %z : tensor<1000xf32>
+  }
+}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -179,6 +189,17 @@ def test_explain_gives_reasons_and_keeps_names_as_text(fusee):
         "Argument 0 is changed or returned, and the caller keeps it.",
     ]:
         assert text in "".join(texts)
+
+
+def test_explain_shows_where_a_sharded_program_gathers(fusee, folder):
+    (folder / "cut.mlir").write_text(SHARDED)
+    page = succeeded(fusee("explain", "cut.mlir"))
+    table = page.split("<h2>Operations that gather their operands</h2>")[1].split("<h2>")[0]
+    assert "each of its 4 devices" in page and table.count("<tr><td>") == 1
+    assert "<td>reverse<td>3.00 kB<td>cut.mlir:6 <code>%z = stablehlo.reverse %y" in table
+    assert "gather their" not in succeeded(fusee("explain", "layer.hlo"))
+    for words in [["run", "--random=0"], ["compile", "--target=sm_90", "--emit=executable"]]:
+        assert "the program is for 4 devices" in refused(fusee(*words, "cut.mlir"))
 
 
 def test_progress_appears_on_a_terminal_and_is_erased():

@@ -33,6 +33,12 @@ def requested_cpu_devices() -> int | None:
     return count if count >= 0 else None
 
 
+def requested_gpus() -> list[int] | None:
+    """The `jax_cuda_visible_devices` option, by which a job gives each process its own GPUs."""
+    listed: str = xla_bridge.CUDA_VISIBLE_DEVICES.value
+    return None if listed == "all" else [int(ordinal) for ordinal in listed.split(",")]
+
+
 def register_backend(name: str, start: Callable[[], Any]) -> None:
     """Have JAX call `start` for the client of the platform `name`."""
     xla_bridge.register_backend_factory(name, start, fail_quietly=False)

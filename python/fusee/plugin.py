@@ -56,6 +56,8 @@ def _client(platform: str) -> Any:
         _jax.supply_gpu_lowerings()
         if "cuda" not in _jax.requested_platforms():
             _jax.keep_pooling_exact()
+        if (gpus := _jax.requested_gpus()) is not None:
+            options["visible_devices"] = gpus
         options["library_dirs"] = os.pathsep.join(map(str, _paths.nvidia_library_dirs()))
     client = _jax.create_client(_paths.library(), options)
     _jax.refuse_compiling_after_fork(client)

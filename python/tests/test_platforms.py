@@ -33,6 +33,12 @@ def test_the_option_works_as_the_variable_does(python):
     assert python(WHO + script, JAX_PLATFORMS=None) == "fusee"
 
 
+def test_a_process_takes_only_the_gpus_that_jax_gives_it(python, on_gpu):
+    script = 'jax.config.update("jax_cuda_visible_devices", "{}"); print(len(jax.devices()))'
+    assert python(script.format("0")) == "1"
+    assert "the GPUs [999] are asked for" in python(script.format("999"), succeeds=False)
+
+
 def test_a_missing_gpu_is_said_in_one_line(python):
     errors = python(
         "jax.devices()", succeeds=False, JAX_PLATFORMS="fusee_cuda", CUDA_VISIBLE_DEVICES=""

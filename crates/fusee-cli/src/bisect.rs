@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
+use fusee::Device;
 use fusee::internal::{self, Result};
-use fusee::{Client, Device};
 use fusee_graph::{Literal, Scalar};
 use fusee_plan::switches::{Rewrite, limited_to};
+use fusee_reference::Feeds;
 
 use crate::call::{self, Sources};
+use crate::device::Hardware;
 use crate::input::Input;
 use crate::{FAILURE, SUCCESS, progress};
 
@@ -21,42 +23,37 @@ pub struct Options {
     /// StableHLO as text or bytecode, HLO text, or a saved executable
     file: PathBuf,
     /// Where to run it
-    #[arg(long, value_enum, default_value_t = Kind::Cpu)]
-    device: Kind,
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Hardware,
     #[command(flatten)]
     sources: Sources,
     /// How far a float may be off, as a share of the largest finite element of its result
-    #[arg(long, default_value_t = 1e-3, value_name = "SHARE")]
+    #[arg(long, default_value_t = 1e-3, value_name = "SHARE", value_parser = share)]
     tolerance: f64,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Kind {
-    /// This machine's processor
-    Cpu,
-    /// The first NVIDIA GPU
-    Cuda,
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&share| share >= 0.0)
+        .ok_or("it must be a number that is not negative")
 }
+
+/// All that a call gives: its results, and then its outfeed.
+type Outputs = [Vec<Literal>; 2];
 
 pub fn run(options: Options) -> Result<u8> {
     let input = Input::open(&options.file)?;
-    input.require_one_device()?;
-    let graph = &input.graph().graph;
-    let arguments = options.sources.or_random().arguments(graph)?.collect::<Result<Vec<_>>>()?;
-    let client = match options.device {
-        Kind::Cpu => Client::cpu(&fusee::Options::from_env()?)?,
-        Kind::Cuda => Client::cuda(&fusee::Options::from_env()?)?,
-    };
-    progress::stage("Interpreting");
-    let expected = fusee_reference::run(graph, &arguments)?;
+    let (graph, sources) = (input.for_one_device()?, options.sources.or_random());
+    let arguments = sources.arguments(graph)?.collect::<Result<Vec<_>>>()?;
+    let infeed = sources.infeed(graph)?;
+    let client = options.device.open(&fusee::Options::from_env()?)?;
+    let mut feeds = Feeds { infeed: infeed.iter().cloned().collect(), outfeed: Vec::new() };
+    let expected = [call::interpret(graph, &arguments, &mut feeds)?, feeds.outfeed];
     let trial = |most: usize| -> Result<(Option<String>, Vec<Rewrite>)> {
-        let (results, made) =
-            limited_to(most, || results(&input, &client.devices()[0], &arguments));
-        let pairs = results?.into_iter().zip(&expected).enumerate();
-        let mut differences = pairs.filter_map(|(position, (got, expected))| {
-            Some(format!("result {position}, {}", difference(&got, expected, options.tolerance)?))
-        });
-        Ok((differences.next(), made))
+        let (got, made) =
+            limited_to(most, || outputs(&input, &client.devices()[0], &arguments, &infeed));
+        Ok((first_difference(&got?, &expected, options.tolerance), made))
     };
 
     progress::stage("Bisecting");
@@ -88,13 +85,33 @@ pub fn run(options: Options) -> Result<u8> {
     Ok(FAILURE)
 }
 
-fn results(input: &Input, device: &Device, arguments: &[Literal]) -> Result<Vec<Literal>> {
+fn outputs(
+    input: &Input,
+    device: &Device,
+    arguments: &[Literal],
+    infeed: &[Literal],
+) -> Result<Outputs> {
     // Limits hold on one thread, so this compiles on its own.
     let compiled = internal::compile_program(input.graph().clone(), &[device], &())?;
     let buffers = arguments.iter().map(|argument| internal::upload(device, argument));
     let buffers = buffers.collect::<Result<Vec<_>>>()?;
+    call::fill_feeds(device, infeed)?;
     let results = call::execute(&internal::executable(compiled, device), device, &buffers)?;
-    results.iter().map(|buffer| Ok(Literal::new(buffer.ty().clone(), buffer.to_host()?)?)).collect()
+    let results = results.iter().map(call::download).collect::<Result<_>>()?;
+    Ok([results, call::outfeed(device).collect::<Result<_>>()?])
+}
+
+/// The first output that is wrong, in words.
+fn first_difference(got: &Outputs, expected: &Outputs, tolerance: f64) -> Option<String> {
+    let mut kinds = ["result", "outfeed"].into_iter().zip(got.iter().zip(expected));
+    kinds.find_map(|(kind, (got, expected))| {
+        if !got.iter().map(Literal::ty).eq(expected.iter().map(Literal::ty)) {
+            return Some(format!("the {kind} has other arrays than the reference's"));
+        }
+        got.iter().zip(expected).enumerate().find_map(|(position, (got, expected))| {
+            Some(format!("{kind} {position}, {}", difference(got, expected, tolerance)?))
+        })
+    })
 }
 
 /// The real numbers in an element; none if it is not a float or complex.

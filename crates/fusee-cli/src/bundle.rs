@@ -24,6 +24,5 @@ pub fn run(Options { files, output }: &Options) -> Result<()> {
     });
     let images = images.collect::<Result<Vec<_>>>()?;
     let bundle = toolchain(&fusee::Options::from_env()?).bundle(&images)?;
-    std::fs::write(output, bundle)
-        .map_err(|why| Error::invalid(format!("cannot write {}: {why}", output.display())))
+    crate::write(output, &[&bundle])
 }

@@ -1,4 +1,4 @@
-//! One call of a program: where its arguments and its infeed come from, and making it on a device.
+//! One call of a program: where its arguments and its infeed come from, and making it.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 use fusee::internal::{self, Argument, Buffer, Call, Error, Result};
 use fusee::{Device, Executable};
-use fusee_graph::{DType, Feed, Graph, Literal, Op, Type};
+use fusee_graph::{DType, Feed, Graph, Literal, Op, Scalar, Type};
+use fusee_reference::{Feeds, Sums};
 
 use crate::figures::counted;
 use crate::{npy, progress, random};
@@ -119,4 +120,29 @@ pub fn execute(
     let execution = internal::runtime_executable(executable).execute(&[call])?.remove(0);
     execution.done.wait()?;
     Ok(execution.results)
+}
+
+/// Waits for a result, and copies it to the host.
+pub fn download(result: &Buffer) -> Result<Literal> {
+    Ok(Literal::new(result.ty().clone(), result.to_host()?)?)
+}
+
+/// What a program that has ended gave to the device's outfeed.
+pub fn outfeed(device: &Device) -> impl Iterator<Item = Result<Literal>> {
+    let outfeed = device.outfeed();
+    outfeed.close();
+    std::iter::from_fn(move || outfeed.pop().transpose()).map(|entry| internal::download(&entry?))
+}
+
+/// Runs `graph` in the reference interpreter. What it gives to its outfeed is left in `feeds`.
+pub fn interpret(graph: &Graph, arguments: &[Literal], feeds: &mut Feeds) -> Result<Vec<Literal>> {
+    // The interpreter has no pool that could refuse a value.
+    let types = graph.nodes().iter().flat_map(|node| node.results()).map(|x| graph.ty(x));
+    if let Some(largest) = types.max_by_key(|ty| ty.count())
+        && Vec::<Scalar>::new().try_reserve_exact(largest.count()).is_err()
+    {
+        return Err(Error::invalid(format!("there is not enough memory for {largest}")));
+    }
+    progress::stage("Interpreting");
+    Ok(fusee_reference::run_with_feeds(Sums::RoundedOnce, graph, arguments, feeds)?)
 }

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use fusee::Client;
 use fusee::internal::{self, Call, Result, catch_panic};
 use fusee_graph::Literal;
 use fusee_import::Test;
 use fusee_reference::{Feeds, Sums};
+
+use crate::call::{self, download};
+use crate::device::{Hardware, Runner};
 
 /// Runs programs that hold `check` operations. Their constants are not folded.
 #[derive(Args)]
@@ -15,33 +18,22 @@ pub struct Options {
     /// Files of cases, which lines of `// -----` part
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Where to run them
-    #[arg(long, value_enum, default_value_t = Device::Cpu)]
-    device: Device,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Device {
-    /// This machine's processor
-    Cpu,
-    /// NVIDIA GPUs. A case that needs more than there are is skipped
-    Cuda,
-    /// The slow, plain interpreter that the compiler is tested against
-    Reference,
+    /// Where to run them. A case that needs more GPUs than there are is skipped
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Runner,
 }
 
 pub fn run(options: &Options) -> Result<u8> {
     let settings = fusee::Options::from_env()?;
     let mut client = match options.device {
-        Device::Cpu => Some(Client::cpu(&settings)?),
-        Device::Cuda => Some(Client::cuda(&settings)?),
-        Device::Reference => None,
+        Runner::Compiled(hardware) => Some(hardware.open(&settings)?),
+        Runner::Reference => None,
     };
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for (done, path) in options.files.iter().enumerate() {
         crate::progress::stage(format!("Checking file {} of {}", done + 1, options.files.len()));
         let file = path.to_string_lossy();
-        let cases = match crate::read(path) {
+        let cases = match internal::read_file(path) {
             Ok(input) => {
                 fusee_import::read_tests(&file, &input).into_iter().map(|case| Ok(case?)).collect()
             }
@@ -52,10 +44,10 @@ pub fn run(options: &Options) -> Result<u8> {
                 let Some(test) = case? else { return Ok(None) };
                 let wanted = test.program.devices;
                 if client.as_ref().is_some_and(|client| client.devices().len() < wanted) {
-                    let Device::Cpu = options.device else { return Ok(None) };
-                    let mut settings = settings.clone();
-                    settings.cpu_devices = Some(wanted);
-                    client = Some(Client::cpu(&settings)?);
+                    if options.device != Runner::Compiled(Hardware::Cpu) {
+                        return Ok(None);
+                    }
+                    client = Some(Client::cpu(&settings.clone().with_cpu_devices(wanted))?);
                 }
                 let results = match &client {
                     Some(client) => execute(&client.devices()[..wanted], &test)?,
@@ -91,18 +83,8 @@ fn interpret(Test { program, infeed, .. }: &Test) -> Result<Vec<Vec<Literal>>> {
 /// The results of each of `devices`.
 fn execute(devices: &[fusee::Device], test: &Test) -> Result<Vec<Vec<Literal>>> {
     let compiled = internal::compile_program(test.program.clone(), &Vec::from_iter(devices), &())?;
-    for device in devices {
-        device.infeed().reset();
-        device.outfeed().reset();
-    }
-    for literal in &test.infeed {
-        devices[0].infeed().push(internal::upload(&devices[0], literal)?)?;
-    }
-    // A case that reads more than it was given fails, and does not wait.
-    devices.iter().for_each(|device| device.infeed().close());
+    devices.iter().try_for_each(|device| call::fill_feeds(device, &test.infeed))?;
     let call = |device| Call { queue: internal::queue(device), arguments: &[], context: &() };
-    let download =
-        |buffer: &internal::Buffer| Ok(Literal::new(buffer.ty().clone(), buffer.to_host()?)?);
     let executions = compiled.executable.execute(&Vec::from_iter(devices.iter().map(call)))?;
     executions.iter().try_for_each(|execution| execution.done.wait())?;
     executions.iter().map(|execution| execution.results.iter().map(download).collect()).collect()

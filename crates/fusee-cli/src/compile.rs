@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, ValueEnum};
-use fusee::Saved;
-use fusee::internal::{self, Error, Result};
+use fusee::internal::{self, Error, Result, arch};
+use fusee::{Saved, Target};
 use fusee_cuda::{Arch, offline};
 use fusee_plan::Plan;
 use iced_x86::{Decoder, DecoderOptions, FastFormatter, Mnemonic};
 
-use crate::input::{Input, Target};
+use crate::input::Input;
 use crate::progress;
 
 /// Writes a program at one stage of compilation. It needs no GPU.
@@ -58,7 +58,7 @@ impl Options {
     /// Says why the options do not go together, if they do not.
     pub fn conflict(&self) -> Option<&'static str> {
         let needs_gpus = (Stage::Ptx..=Stage::Fatbin).contains(&self.emit);
-        if needs_gpus && self.target.contains(&Target::Cpu) {
+        if needs_gpus && self.target.iter().any(|target| arch(target).is_none()) {
             Some("ptx, cubin and fatbin are for GPUs: name one, as in --target sm_90")
         } else if self.emit != Stage::Graph && self.emit < Stage::Fatbin && self.target.len() > 1 {
             Some("only a fatbin or an executable can have several targets")
@@ -77,26 +77,32 @@ pub fn run(options: &Options) -> Result<()> {
     let (input, settings) = (Input::open(&options.file)?, fusee::Options::from_env()?);
     input.graph().graph.verify()?;
     // A plan for one card suits all later ones.
-    let oldest = options.target.iter().copied().min().unwrap_or(Target::Cpu);
-    let plan = || input.plan(oldest).inspect(|_| progress::stage("Generating code"));
+    let oldest = options.target.iter().min_by_key(|target| arch(target)).expect("it has a default");
+    let plan = || {
+        progress::stage("Planning");
+        let (program, _) = input.per_device()?;
+        let plan = internal::planning(oldest, &settings, |costs| fusee_plan::plan(&program, costs));
+        plan.inspect(|_| progress::stage("Generating code"))
+    };
     let toolchain = || internal::toolchain(&settings);
-    let output: Vec<u8> = match (options.emit, oldest) {
+    let output: Vec<u8> = match (options.emit, arch(oldest)) {
         (Stage::Graph, _) => input.graph().graph.to_string().into(),
         (Stage::Plan, _) => plan()?.to_string().into(),
         (Stage::Executable, _) => {
             progress::stage("Compiling");
-            let targets = options.target.iter().map(|target| target.name().parse());
-            let targets = targets.collect::<fusee::Result<Vec<_>>>()?;
-            Saved::compile(&input.program, &targets, &settings)?.to_bytes()
+            let saved = Saved::compile(&input.program, &options.target, &settings)?;
+            match &options.output {
+                // A server may be loading the one that this replaces.
+                Some(path) => return Ok(saved.write(path)?),
+                None => saved.to_bytes(),
+            }
         }
-        (stage, Target::Cpu) => cpu_kernels(&plan()?, &settings, stage == Stage::Asm)?.into(),
-        (Stage::Kernels, Target::Gpu(arch)) => gpu_kernels(&plan()?, arch)?.into(),
-        (Stage::Asm | Stage::Ptx, Target::Gpu(arch)) => {
-            offline::ptx(&toolchain(), &plan()?, arch)?.into()
-        }
-        (Stage::Cubin, Target::Gpu(arch)) => offline::cubin(&toolchain(), &plan()?, arch)?.to_vec(),
-        (Stage::Fatbin, Target::Gpu(_)) => {
-            let archs: Vec<_> = options.target.iter().filter_map(|target| target.arch()).collect();
+        (stage, None) => cpu_kernels(&plan()?, &settings, stage == Stage::Asm)?.into(),
+        (Stage::Kernels, Some(arch)) => gpu_kernels(&plan()?, arch)?.into(),
+        (Stage::Asm | Stage::Ptx, Some(arch)) => offline::ptx(&toolchain(), &plan()?, arch)?.into(),
+        (Stage::Cubin, Some(arch)) => offline::cubin(&toolchain(), &plan()?, arch)?.to_vec(),
+        (Stage::Fatbin, Some(_)) => {
+            let archs: Vec<_> = options.target.iter().filter_map(arch).collect();
             offline::fatbin(&toolchain(), &plan()?, &archs)?
         }
     };
@@ -105,7 +111,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Each kernel as a function of lanes or, if it is to be `assembled`, as instructions.
 fn cpu_kernels(plan: &Plan, settings: &fusee::Options, assembled: bool) -> Result<String> {
-    let isa = fusee_cpu::instruction_set(settings.cpu_isa.as_deref())?;
+    let isa = fusee_cpu::instruction_set(internal::cpu_isa(settings))?;
     let listing = |(number, kernel)| {
         let function = fusee_native::lower(kernel, isa);
         match assembled {

@@ -80,7 +80,7 @@ fn processor(report: &mut Report, options: &fusee::Options) {
         }
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    report.row("threads", options.threads.unwrap_or(cores));
+    report.row("threads", fusee::internal::threads(options).unwrap_or(cores));
     match fusee::Client::cpu(options) {
         Ok(_) => report.row("state", "usable"),
         Err(why) => report.row("state", why),

@@ -1,9 +1,6 @@
-//! What kernels are called, how much memory they move, and such quantities in words.
+//! How much memory kernels move, and such quantities in words.
 
 use fusee_graph::{Graph, Op};
-
-/// How many of a kernel's operations its summary lists.
-const NAMED_OPERATIONS: usize = 5;
 
 /// `value` to three digits, with the greatest of `units`, each a thousand of the last, that fits.
 fn scaled(mut value: f64, units: &[&str]) -> String {
@@ -27,18 +24,6 @@ pub fn seconds(seconds: f64) -> String {
 /// `count` of `noun`, which takes an `s`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// The last few kinds of operation in a kernel, which say the most about what it gives.
-pub fn summary(graph: &Graph) -> String {
-    let mut names = Vec::new();
-    for node in graph.nodes().iter().rev().filter(|node| !node.args.is_empty()) {
-        let is_plain = matches!(node.op, Op::Broadcast { .. } | Op::Reshape(_));
-        if !is_plain && names.len() < NAMED_OPERATIONS && !names.contains(&node.op.name()) {
-            names.insert(0, node.op.name());
-        }
-    }
-    if names.is_empty() { "fill".into() } else { names.join(", ") }
 }
 
 /// The bytes that a kernel must read and write. Of a tensor that it only slices, gathers from or

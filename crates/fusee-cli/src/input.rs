@@ -1,12 +1,11 @@
-//! The file that a command works on, and the target that it is planned for.
+//! The file that a command works on.
 
 use std::path::Path;
-use std::str::FromStr;
 
 use fusee::internal::{self, Error, Result};
 use fusee::{Device, Executable, Program, Saved};
-use fusee_cuda::Arch;
-use fusee_plan::Plan;
+use fusee_graph::Graph;
+use fusee_shard::Gathered;
 
 use crate::progress;
 
@@ -20,7 +19,7 @@ pub struct Input {
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         progress::stage("Reading");
-        let bytes = crate::read(path)?;
+        let bytes = internal::read_file(path)?;
         if !internal::is_saved(&bytes) {
             let program = internal::read_program(&path.to_string_lossy(), bytes)?;
             return Ok(Self { program, saved: None });
@@ -34,14 +33,9 @@ impl Input {
         internal::graph_of(&self.program)
     }
 
-    /// Refuses a program that needs several devices.
-    pub fn require_one_device(&self) -> Result<()> {
-        match self.graph().devices {
-            1 => Ok(()),
-            count => Err(Error::unsupported(format!(
-                "the program is for {count} devices, and this command runs it on one"
-            ))),
-        }
+    /// The graph, unless it needs several devices.
+    pub fn for_one_device(&self) -> Result<&Graph> {
+        Ok(&internal::graph_for_one_device(&self.program)?.graph)
     }
 
     pub fn compile(&self, device: &Device) -> Result<Executable> {
@@ -52,52 +46,13 @@ impl Input {
         })
     }
 
-    /// What each device runs, and the operations that made it gather a whole operand, in words.
-    pub fn per_device(&self) -> Result<(fusee_graph::Program, Vec<String>)> {
+    /// What each device runs, and the operations that made it gather a whole operand.
+    pub fn per_device(&self) -> Result<(fusee_graph::Program, Vec<Gathered>)> {
         let (program, devices) = (self.graph().clone(), self.graph().devices);
         if devices == 1 {
             return Ok((program, Vec::new()));
         }
         let parts = fusee_shard::partition(program, devices)?;
-        Ok((parts.program, parts.gathered.iter().map(ToString::to_string).collect()))
-    }
-
-    pub fn plan(&self, target: Target) -> Result<Plan> {
-        progress::stage("Planning");
-        Ok(fusee_plan::plan(&self.per_device()?.0, target.costs())?)
-    }
-}
-
-/// What to compile for. GPUs are in order of age.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
-    Cpu,
-    Gpu(Arch),
-}
-
-impl Target {
-    /// What the planner knows of it.
-    pub fn costs(self) -> &'static fusee_plan::Target {
-        match self {
-            Target::Cpu => &fusee_plan::Target::CPU,
-            Target::Gpu(arch) => fusee_plan::Target::gpu(arch.capability()),
-        }
-    }
-
-    pub fn arch(self) -> Option<Arch> {
-        if let Target::Gpu(arch) = self { Some(arch) } else { None }
-    }
-
-    pub fn name(self) -> String {
-        self.arch().map_or("cpu".into(), |arch| arch.to_string())
-    }
-}
-
-impl FromStr for Target {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let wrong = |_| "it must be cpu, or a GPU's architecture from sm_75 on, such as sm_90";
-        if name == "cpu" { Ok(Target::Cpu) } else { name.parse().map(Target::Gpu).map_err(wrong) }
+        Ok((parts.program, parts.gathered))
     }
 }

@@ -9,6 +9,7 @@ mod cache;
 mod call;
 mod check;
 mod compile;
+mod device;
 mod doctor;
 mod explain;
 mod figures;

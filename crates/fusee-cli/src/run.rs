@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueEnum};
-use fusee::Client;
-use fusee::internal::{self, Error, Result};
+use clap::Args;
+use fusee::internal::{self, Result};
 use fusee_graph::{DType, Literal};
-use fusee_reference::{Feeds, Sums};
+use fusee_reference::Feeds;
 
 use crate::call::{self, Sources};
+use crate::device::Runner;
 use crate::input::Input;
 use crate::{npy, progress};
 
@@ -24,8 +24,8 @@ pub struct Options {
     /// StableHLO as text or bytecode, HLO text, or a saved executable
     file: PathBuf,
     /// Where to run it
-    #[arg(long, value_enum, default_value_t = Device::Cpu)]
-    device: Device,
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Runner,
     #[command(flatten)]
     sources: Sources,
     /// Write the results here, as 0.npy, 1.npy and so on
@@ -39,21 +39,9 @@ pub struct Options {
     save_args: Option<PathBuf>,
 }
 
-/// Where a program runs.
-#[derive(Clone, Copy, ValueEnum)]
-enum Device {
-    /// This machine's processor
-    Cpu,
-    /// The first NVIDIA GPU
-    Cuda,
-    /// The slow, plain interpreter that the compiler is tested against
-    Reference,
-}
-
 pub fn run(options: &Options) -> Result<()> {
     let input = Input::open(&options.file)?;
-    input.require_one_device()?;
-    let graph = &input.graph().graph;
+    let graph = input.for_one_device()?;
     let (arguments, infeed) = (options.sources.arguments(graph)?, options.sources.infeed(graph)?);
     for folder in [&options.out, &options.outfeed, &options.save_args].into_iter().flatten() {
         std::fs::create_dir_all(folder).map_err(|why| crate::cannot_write(folder, &why))?;
@@ -66,26 +54,13 @@ pub fn run(options: &Options) -> Result<()> {
         |position, entry: &_| report("outfeed", options.outfeed.as_deref(), position, entry);
     let result = |position, result: &_| report("result", options.out.as_deref(), position, result);
 
-    let client = match options.device {
-        Device::Cpu => Client::cpu(&fusee::Options::from_env()?)?,
-        Device::Cuda => Client::cuda(&fusee::Options::from_env()?)?,
-        Device::Reference => {
-            // The interpreter has no pool that could refuse a value.
-            let types = graph.nodes().iter().flat_map(|node| node.results()).map(|x| graph.ty(x));
-            if let Some(largest) = types.max_by_key(|ty| ty.count())
-                && Vec::<fusee_graph::Scalar>::new().try_reserve_exact(largest.count()).is_err()
-            {
-                return Err(Error::invalid(format!("there is not enough memory for {largest}")));
-            }
-            let arguments = arguments.collect::<Result<Vec<_>>>()?;
-            progress::stage("Interpreting");
-            let mut feeds = Feeds { infeed: infeed.into(), outfeed: Vec::new() };
-            let results =
-                fusee_reference::run_with_feeds(Sums::RoundedOnce, graph, &arguments, &mut feeds);
-            feeds.outfeed.iter().enumerate().try_for_each(|(position, x)| outfeed(position, x))?;
-            return results?.iter().enumerate().try_for_each(|(position, x)| result(position, x));
-        }
+    let Runner::Compiled(hardware) = options.device else {
+        let mut feeds = Feeds { infeed: infeed.into(), outfeed: Vec::new() };
+        let results = call::interpret(graph, &arguments.collect::<Result<Vec<_>>>()?, &mut feeds);
+        feeds.outfeed.iter().enumerate().try_for_each(|(position, x)| outfeed(position, x))?;
+        return results?.iter().enumerate().try_for_each(|(position, x)| result(position, x));
     };
+    let client = hardware.open(&fusee::Options::from_env()?)?;
     let device = &client.devices()[0];
     let executable = input.compile(device)?;
     let arguments = arguments.map(|argument| internal::upload(device, &argument?));
@@ -95,13 +70,11 @@ pub fn run(options: &Options) -> Result<()> {
     let results = call::execute(&executable, device, &arguments);
 
     progress::stage("Writing");
-    device.outfeed().close();
-    for position in 0.. {
-        let Some(entry) = device.outfeed().pop()? else { break };
-        outfeed(position, &internal::download(&entry)?)?;
+    for (position, entry) in call::outfeed(device).enumerate() {
+        outfeed(position, &entry?)?;
     }
     for (position, buffer) in results?.iter().enumerate() {
-        result(position, &Literal::new(buffer.ty().clone(), buffer.to_host()?)?)?;
+        result(position, &call::download(buffer)?)?;
     }
     Ok(())
 }

@@ -100,18 +100,24 @@ entries!(
         for option in given.iter() {
             match &*option.name {
                 b"platform" => platform = option.as_text()?,
-                b"cpu_devices" => options.cpu_devices = Some(option.as_integer()?.max(0) as usize),
+                b"cpu_devices" => {
+                    options = options.with_cpu_devices(option.as_integer()?.max(0) as usize);
+                }
+                b"visible_devices" => {
+                    let ordinals = option.as_integers()?.iter();
+                    options = options.with_gpus(ordinals.flat_map(|&n| usize::try_from(n)));
+                }
                 b"node_id" => process = option.as_integer()?,
                 b"num_nodes" => processes = option.as_integer()?,
                 b"library_dirs" => {
                     let dirs = option.as_text()?;
                     let dirs = std::env::split_paths(&dirs).filter(|dir| dir.is_absolute());
-                    options.cuda_dirs.extend(dirs);
+                    options = dirs.fold(options, Options::with_cuda_dir);
                 }
                 _ => hooks.accept(option)?,
             }
         }
-        options.gpu_memory_fraction = memory_fraction()?;
+        options = memory_fraction()?.into_iter().fold(options, Options::with_gpu_memory_fraction);
         let mut clients = CLIENTS.lock().unwrap_or_else(PoisonError::into_inner);
         let cluster = cluster::enter(*store, process, processes)?;
         // A job on GPUs has a client for the CPU too, and needs no MPI.
@@ -142,7 +148,8 @@ entries!(
 
     fn own_device(client: &'static Client, ordinal: i32, device: Out<Handle<Device>>) {
         let absent = || Error::invalid(format!("this process has no device {ordinal}"));
-        device.write(Handle::to(client.own_devices.get(*ordinal as usize).ok_or_else(absent)?));
+        let found = client.own_devices.iter().find(|device| device.ordinal() == *ordinal);
+        device.write(Handle::to(found.ok_or_else(absent)?));
     }
 
     fn device_by_id(client: &'static Client, id: i32, device: Out<Handle<Device>>) {

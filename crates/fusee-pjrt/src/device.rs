@@ -52,6 +52,11 @@ impl Device {
         queue(&self.inner).device().remote().is_none()
     }
 
+    /// Its number, as the driver of its process counts.
+    pub fn ordinal(&self) -> i32 {
+        queue(&self.inner).device().info().ordinal as i32
+    }
+
     pub fn memories(&self) -> &[&'static Memory] {
         self.memories.wait()
     }
@@ -87,7 +92,7 @@ entries!(
     }
 
     fn ordinal(device: &'static Device, ordinal: Out<i32>) {
-        ordinal.write(queue(&device.inner).device().info().ordinal as i32);
+        ordinal.write(device.ordinal());
     }
 
     fn is_addressable(device: &'static Device, is_addressable: Out<bool>) {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fusee::internal::{Compiled, Dims, Error, Result, Sharding, Type};
+use fusee::internal::{self, Compiled, Dims, Error, Result, Sharding, Type};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::abi::{Handle, Header, NamedValue, Out, OwnedBytes, Span, Text, entries};
@@ -185,7 +185,7 @@ entries!(
     /// JAX takes only MLIR or HLO here, so it gets the program as it arrived, unless it is sharded.
     fn program(executable: Shared, request: &'static mut ProgramRequest) {
         let source = &*executable.source.program;
-        let sharded = executable.sharded_text.get_or_init(|| crate::text::of_sharded(source));
+        let sharded = executable.sharded_text.get_or_init(|| internal::sharded_text(source));
         let program = sharded.as_ref().map_err(Error::clone)?;
         let program = program.as_ref().map_or(source, String::as_bytes);
         request.format.write(Text::text("mlir"));

@@ -21,7 +21,6 @@ mod memory;
 mod placement;
 mod profiler;
 mod protobuf;
-mod text;
 mod transfer;
 
 use std::ffi::c_void;

@@ -15,7 +15,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client for this machine's processor, as [`Options::cpu_devices`] devices.
+    /// A client for this machine's processor, as one device or [several](Options::with_cpu_devices).
     pub fn cpu(options: &Options) -> Result<Self> {
         let count = options.cpu_devices.unwrap_or(1);
         if !(1..=MAX_CPU_DEVICES).contains(&count) {
@@ -29,10 +29,14 @@ impl Client {
     /// A client for this machine's NVIDIA GPUs. It is an error if there is none.
     pub fn cuda(options: &Options) -> Result<Self> {
         use runtime::Device;
-        let gpus = Cuda::all(&internal::toolchain(options))?;
+        let fraction = options.gpu_memory_fraction;
+        if let Some(wrong) = fraction.filter(|fraction| fraction.is_nan() || *fraction <= 0.0) {
+            let message = format!("the share of a GPU's memory must be positive, not {wrong}");
+            return Err(Error::invalid(message));
+        }
+        let gpus = Cuda::open(&internal::toolchain(options), options.gpus.as_deref())?;
         for gpu in &gpus {
-            if let (Some(fraction), Some(bytes)) = (options.gpu_memory_fraction, gpu.info().memory)
-            {
+            if let Some((fraction, bytes)) = fraction.zip(gpu.info().memory) {
                 gpu.pool().set_limit((bytes as f64 * fraction) as usize);
             }
         }
@@ -44,11 +48,7 @@ impl Client {
         devices: impl Iterator<Item = (impl runtime::Device, Option<Cuda>)>,
         options: &Options,
     ) -> Result<Self> {
-        let pass = |name: &String| {
-            name.parse().map_err(|error| Error::invalid(format!("FUSEE_DISABLE: {error}")))
-        };
-        let disabled: std::sync::Arc<[_]> =
-            options.disabled_passes.iter().map(pass).collect::<Result<_>>()?;
+        let disabled = options.disabled()?;
         let devices = devices.map(|(device, cuda)| {
             let arch =
                 device.info().compute_capability.and_then(|(major, minor)| Arch::new(major, minor));

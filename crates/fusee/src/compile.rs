@@ -9,7 +9,7 @@ use std::time::Duration;
 use fusee_graph::{Dims, Program, Sharding};
 use fusee_runtime::interrupt::Watch;
 use fusee_runtime::{Dump, Error, ErrorKind, Executable, Linker, Result, catch_panic};
-use fusee_shard::{Gathered, Partitioned};
+use fusee_shard::Partitioned;
 
 use crate::Device;
 use crate::cost::Cost;
@@ -19,6 +19,7 @@ use crate::cost::Cost;
 const SHALLOW_BYTES: usize = 4 << 10;
 /// Only the part that is used costs memory.
 const DEEP_STACK_BYTES: usize = 512 << 20;
+const DEEP_THREAD: &str = "fusee-compile";
 const INTERRUPT_LATENCY: Duration = Duration::from_millis(50);
 
 /// An executable, with what else is known of its program.
@@ -36,8 +37,6 @@ pub struct Compiled {
     /// How each parameter lies across the devices, and how each result does, if there are several.
     /// All else here is about one device's tiles.
     pub shardings: Option<[Vec<Sharding>; 2]>,
-    /// The operations that gather a whole operand on each device, for want of a rule.
-    pub gathered: Vec<Gathered>,
     /// The work in one call.
     pub cost: Cost,
 }
@@ -84,6 +83,10 @@ pub(crate) fn with_stack_for<T: Send>(
 
 /// Runs `work` with enough stack for the most deeply nested program that can be read.
 pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    // A second such stack would take half of a small cap on addresses.
+    if std::thread::current().name() == Some(DEEP_THREAD) {
+        return work();
+    }
     std::thread::scope(|scope| {
         let thread = deep_thread().spawn_scoped(scope, work).map_err(no_thread)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -91,7 +94,7 @@ pub fn on_deep_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result
 }
 
 fn deep_thread() -> std::thread::Builder {
-    std::thread::Builder::new().name("fusee-compile".into()).stack_size(DEEP_STACK_BYTES)
+    std::thread::Builder::new().name(DEEP_THREAD.into()).stack_size(DEEP_STACK_BYTES)
 }
 
 fn no_thread(why: std::io::Error) -> Error {
@@ -116,13 +119,13 @@ pub fn compile_program(
     let write = |file: &str, text: &dyn Display| folder.iter().for_each(|to| to.write(file, text));
 
     write("graph.txt", &program.graph);
-    let (program, shardings, gathered) = if given > 1 {
-        let Partitioned { program, parameters, results, gathered } =
+    let (program, shardings) = if given > 1 {
+        let Partitioned { program, parameters, results, .. } =
             fusee_shard::partition(program, given)?;
         write("partitioned.txt", &program.graph);
-        (program, Some([parameters, results]), gathered)
+        (program, Some([parameters, results]))
     } else {
-        (program, None, Vec::new())
+        (program, None)
     };
     let plan = fusee_plan::switches::without(&devices[0].disabled, || {
         fusee_plan::plan(&program, queues[0].device().target())
@@ -142,7 +145,6 @@ pub fn compile_program(
         parameter_orders,
         result_orders,
         shardings,
-        gathered,
         cost,
     })
 }

@@ -46,7 +46,7 @@ impl Device {
 
     /// Compiles `program` for this device.
     pub fn compile(&self, program: &Program) -> Result<Executable> {
-        let work = || compile::compile_program(program.graph().clone(), &[self], &());
+        let work = || compile::compile_program(program.for_one_device()?.clone(), &[self], &());
         let compiled = with_stack_for(program.as_bytes(), work)?;
         Ok(Executable::new(compiled.executable, Arc::clone(program.source()), self))
     }

@@ -1,14 +1,27 @@
 //! Reading files, and replacing them atomically.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use fusee_import::{MAX_BYTES, check_length};
+
 use crate::{Error, Result};
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).map_err(|why| Error::invalid(format!("cannot read {}: {why}", path.display())))
+/// The bytes of a program or a saved executable. A file that is too large is not read.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let name = path.to_string_lossy();
+    let cannot = |why: io::Error| Error::invalid(format!("cannot read {name}: {why}"));
+    let check = |length| check_length(&name, length).map_err(fusee_runtime::Error::from);
+    let file = File::open(path).map_err(cannot)?;
+    let length = file.metadata().map_err(cannot)?.len();
+    check(length)?;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(length as usize).map_err(|why| cannot(why.into()))?;
+    // A pipe tells its length only by ending.
+    check(file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(cannot)? as u64)?;
+    Ok(bytes)
 }
 
 /// Whatever happens, `path` holds either what it held or all of `bytes`.

@@ -13,9 +13,35 @@ pub use fusee_runtime::{
 };
 
 pub use crate::compile::{Compiled, compile, compile_program, on_deep_stack};
+pub use crate::file::read as read_file;
+pub use crate::listing::sharded_text;
 pub use crate::options::toolchain;
 pub use crate::saved::is_saved;
-use crate::{Saved, Shape};
+use crate::{Options, Saved, Shape, Target};
+
+/// The instruction set that `options` ask for.
+pub fn cpu_isa(options: &Options) -> Option<&str> {
+    options.cpu_isa.as_deref()
+}
+
+/// The number of threads that `options` ask for.
+pub fn threads(options: &Options) -> Option<usize> {
+    options.threads
+}
+
+/// The architecture of `target`, if it is a GPU.
+pub fn arch(target: &Target) -> Option<fusee_cuda::Arch> {
+    target.0
+}
+
+/// Runs `work` on what the planner knows of `target`, with the passes that `options` leave on.
+pub fn planning<T>(
+    target: &Target,
+    options: &Options,
+    work: impl FnOnce(&fusee_plan::Target) -> fusee_graph::Result<T>,
+) -> Result<T> {
+    Ok(fusee_plan::switches::without(&options.disabled()?, || work(target.costs()))?)
+}
 
 /// How often PTX has been assembled for the client of `device`.
 pub fn assemblies(device: &crate::Device) -> usize {
@@ -68,6 +94,11 @@ pub fn read_program(file: &str, source: Vec<u8>) -> Result<crate::Program> {
 /// The compiler's side of a program.
 pub fn graph_of(program: &crate::Program) -> &fusee_graph::Program {
     program.graph()
+}
+
+/// The same, unless the program needs several devices.
+pub fn graph_for_one_device(program: &crate::Program) -> Result<&fusee_graph::Program> {
+    program.for_one_device()
 }
 
 /// The public side of a type.

@@ -50,10 +50,12 @@ mod feed;
 mod file;
 #[doc(hidden)]
 pub mod internal;
+mod listing;
 mod options;
 mod program;
 mod saved;
 mod shape;
+mod spelling;
 mod target;
 
 pub use buffer::Buffer;
@@ -64,8 +66,13 @@ pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Argument, Executable};
 pub use feed::{Infeed, Outfeed};
-pub use options::{Cache, CudaOptions, Options, PrintFrom};
+pub use options::{Cache, Options, PrintFrom};
 pub use program::Program;
 pub use saved::Saved;
 pub use shape::{DType, Shape};
 pub use target::Target;
+
+/// Runs the manual's Rust.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

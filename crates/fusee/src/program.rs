@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fusee_graph as graph;
+use fusee_runtime as runtime;
 
 use crate::compile::with_stack_for;
 use crate::{Result, Shape, file};
@@ -69,6 +70,16 @@ impl Program {
 
     pub(crate) fn source(&self) -> &Arc<[u8]> {
         &self.0.source
+    }
+
+    /// The graph, if one device can run it.
+    pub(crate) fn for_one_device(&self) -> runtime::Result<&graph::Program> {
+        match self.0.graph.devices {
+            1 => Ok(&self.0.graph),
+            count => Err(runtime::Error::unsupported(format!(
+                "the program is for {count} devices, and only under JAX does one run on several"
+            ))),
+        }
     }
 
     pub(crate) fn graph(&self) -> &graph::Program {

@@ -20,6 +20,8 @@ const MAGIC: &[u8; 7] = b"FuseeEx";
 /// A new kind of section needs no new version, since readers pass over the kinds they do not know.
 const VERSION: u8 = 2;
 const CHECKSUM: std::ops::Range<usize> = 8..24;
+/// There are two for each target, and a few besides.
+const MAX_SECTIONS: usize = 1 << 12;
 
 const SOURCE: [u8; 4] = *b"PROG";
 const OPTIONS: [u8; 4] = *b"OPTS";
@@ -58,12 +60,14 @@ impl Saved {
         if targets.iter().any(|target| target.0.is_none()) {
             Client::cpu(options)?.devices()[0].compile(program)?;
         }
+        let (graph, disabled) = (program.for_one_device()?, options.disabled()?);
         let archs: BTreeSet<_> = targets.iter().filter_map(|target| target.0).collect();
         let assemble = || {
             let toolchain = internal::toolchain(options);
             let code = archs.iter().map(|&arch| {
-                let target = fusee_plan::Target::gpu((arch.number() / 10, arch.number() % 10));
-                Precompiled::new(&toolchain, &fusee_plan::plan(program.graph(), target)?, &[arch])
+                let plan = || fusee_plan::plan(graph, Target(Some(arch)).costs());
+                let plan = fusee_plan::switches::without(&disabled, plan)?;
+                Precompiled::new(&toolchain, &plan, &[arch])
             });
             code.collect()
         };
@@ -203,6 +207,7 @@ fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 fn sections(mut body: &[u8]) -> Option<Vec<([u8; 4], &[u8])>> {
     let mut sections = Vec::new();
     while !body.is_empty() {
+        (sections.len() < MAX_SECTIONS).then_some(())?;
         let (tag, rest) = body.split_first_chunk()?;
         let (contents, rest) = split(rest)?;
         sections.push((*tag, contents));

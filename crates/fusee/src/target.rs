@@ -18,6 +18,13 @@ use crate::{Error, Result};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Target(pub(crate) Option<Arch>);
 
+impl Target {
+    /// What the planner knows of it.
+    pub(crate) fn costs(&self) -> &'static fusee_plan::Target {
+        self.0.map_or(&fusee_plan::Target::CPU, |arch| fusee_plan::Target::gpu(arch.capability()))
+    }
+}
+
 impl FromStr for Target {
     type Err = Error;
 

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clap::{Args, ValueEnum};
-use fusee::Client;
+use clap::Args;
 use fusee::internal::{self, Result, trace};
 use fusee_graph::{Location, Routine};
 use fusee_plan::{Kernel, Plan, Step};
 
 use crate::call::Sources;
+use crate::device::Hardware;
 use crate::figures::{self, bytes, counted, seconds};
 use crate::input::Input;
 use crate::progress;
@@ -33,8 +33,8 @@ pub struct Options {
     /// StableHLO as text or bytecode, HLO text, or a saved executable
     file: PathBuf,
     /// Where to run it
-    #[arg(long, value_enum, default_value_t = Device::Cpu)]
-    device: Device,
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: Hardware,
     #[command(flatten)]
     sources: Sources,
     /// How many calls to time. The default is as many as fit in half a second
@@ -43,14 +43,6 @@ pub struct Options {
     /// List only this many kernels, the slowest first
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Device {
-    /// This machine's processor
-    Cpu,
-    /// The first NVIDIA GPU
-    Cuda,
 }
 
 /// The steps that run one kernel, one library call, or copies of one size.
@@ -66,15 +58,10 @@ struct Row {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let settings = fusee::Options::from_env()?;
-    let client = match options.device {
-        Device::Cpu => Client::cpu(&settings)?,
-        Device::Cuda => Client::cuda(&settings)?,
-    };
+    let client = options.device.open(&fusee::Options::from_env()?)?;
     let (device, start) = (&client.devices()[0], Instant::now());
     let input = Input::open(&options.file)?;
-    input.require_one_device()?;
-    let graph = &input.graph().graph;
+    let graph = input.for_one_device()?;
     let sources = options.sources.clone().or_random();
     let arguments = sources.arguments(graph)?;
     let (reading, start) = (start.elapsed().as_secs_f64(), Instant::now());
@@ -152,7 +139,7 @@ fn describe(plan: &Plan, step: &Step) -> (String, Row) {
                     Some(_) => Arithmetic::Products(graph.ty(graph.parameters()[0]).dtype, work),
                     None => Arithmetic::Elementwise(work),
                 };
-                let name = format!("kernel{kernel}: {}", figures::summary(graph));
+                let name = format!("kernel{kernel}: {}", trace::summary(graph));
                 row(name, location, Some((figures::traffic(graph), arithmetic)))
             }
             Kernel::Resident(_) => row(format!("kernel{kernel}: a whole loop"), location, None),

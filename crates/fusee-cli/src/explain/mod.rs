@@ -8,9 +8,10 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use fusee::internal::{Error, Result};
+use fusee::Target;
+use fusee::internal::{self, Error, Result};
 
-use crate::input::{Input, Target};
+use crate::input::Input;
 use crate::progress;
 
 /// Writes an HTML page on a program's kernels, fusion, copies and memory. It needs no GPU.
@@ -28,15 +29,19 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (program, gathered) = Input::open(&options.file)?.per_device()?;
+    let input = Input::open(&options.file)?;
     progress::stage("Planning");
-    let plan = fusee_plan::plan(&program, options.target.costs())?;
-    let accounts = fusee_plan::accounts(&program.graph, options.target.costs())?;
+    let (program, gathered) = input.per_device()?;
+    let settings = fusee::Options::from_env()?;
+    let (plan, accounts) = internal::planning(&options.target, &settings, |costs| {
+        Ok((fusee_plan::plan(&program, costs)?, fusee_plan::accounts(&program.graph, costs)?))
+    })?;
     let subject = page::Subject {
         file: &options.file,
-        target: options.target.name(),
+        target: options.target.to_string(),
         plan: &plan,
         account: &|kernel| accounts.get(kernel),
+        devices: input.graph().devices,
         gathered: &gathered,
     };
     let page = page::render(&subject).map_err(|_| Error::internal("cannot lay out the page"))?;

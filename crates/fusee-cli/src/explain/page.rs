@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::fmt::{self, Display, Result, Write};
 use std::path::Path;
 
+use fusee::internal::trace::summary;
 use fusee_graph::{Location, Region};
 use fusee_plan::{Account, Base, Place, Plan};
+use fusee_shard::Gathered;
 
 use super::pictures;
 use super::timeline::{Event, Timeline, Work};
-use crate::figures::{bytes, summary};
+use crate::figures::bytes;
 
 /// How much of a line of source is shown.
 const LINE_LENGTH: usize = 160;
@@ -32,8 +34,9 @@ pub struct Subject<'p> {
     pub target: String,
     pub plan: &'p Plan,
     pub account: &'p dyn Fn(&Region) -> Option<&'p Account>,
-    /// Operations that made every device gather a whole operand, in words.
-    pub gathered: &'p [String],
+    /// How many devices run the plan.
+    pub devices: usize,
+    pub gathered: &'p [Gathered],
 }
 
 struct Page<'p> {
@@ -63,6 +66,7 @@ pub fn render<'p>(subject: &'p Subject<'p>) -> std::result::Result<String, fmt::
     let mut page = Page { out: String::new(), subject, sources: HashMap::new() };
     page.head(&timeline)?;
     page.pictures(&timeline, &anchors)?;
+    page.gathers()?;
     page.copies(&timeline)?;
     writeln!(page.out, "<h2>Kernels</h2>")?;
     for (graph, runs) in &kernels {
@@ -96,16 +100,17 @@ fn why_copied(from: Place, to: Place, in_loop: bool) -> String {
 
 impl Page<'_> {
     fn head(&mut self, timeline: &Timeline) -> Result {
-        let (out, Subject { plan, file, target, .. }) = (&mut self.out, self.subject);
+        let (out, Subject { plan, file, target, devices, .. }) = (&mut self.out, self.subject);
         let (name, file) = (Escaped(&plan.name), file.to_string_lossy());
         writeln!(out, r#"<!doctype html><html lang="en"><head><meta charset="utf-8">"#)?;
         writeln!(out, r#"<meta name="viewport" content="width=device-width, initial-scale=1">"#)?;
         writeln!(out, "<title>{name}</title><style>\n{}</style></head>", include_str!("page.css"))?;
-        writeln!(
-            out,
-            r#"<body><h1>{name}</h1><p class="note">{}, planned for {target}</p>"#,
-            Escaped(&file)
-        )?;
+        let file = Escaped(&file);
+        write!(out, r#"<body><h1>{name}</h1><p class="note">{file}, planned for {target}"#)?;
+        if *devices > 1 {
+            write!(out, ". This is what each of its {devices} devices runs")?;
+        }
+        writeln!(out, "</p>")?;
 
         let count = |is: fn(&Work) -> bool| {
             timeline.events.iter().filter(|e| is(&e.work)).count().to_string()
@@ -123,8 +128,7 @@ impl Page<'_> {
         figures
             .iter()
             .try_for_each(|(figure, of)| write!(out, "<div><b>{figure}</b>{of}</div>"))?;
-        writeln!(out, "</div>")?;
-        self.subject.gathered.iter().try_for_each(|note| writeln!(out, "<p>{}</p>", Escaped(note)))
+        writeln!(out, "</div>")
     }
 
     fn pictures(&mut self, timeline: &Timeline, anchors: &[String]) -> Result {
@@ -178,6 +182,29 @@ value to its readers.</p><p class="note">"#
         for (step, cells) in rows {
             let cells = cells.map(|cell| Escaped(&cell).to_string());
             writeln!(self.out, r#"<tr id="step{step}"><td>{step}<td>{}"#, cells.join("<td>"))?;
+        }
+        writeln!(self.out, "</table>")
+    }
+
+    /// The operations of a sharded program whose work and memory are not divided.
+    fn gathers(&mut self) -> Result {
+        let Subject { devices, gathered, .. } = *self.subject;
+        if devices == 1 {
+            return Ok(());
+        }
+        writeln!(self.out, "<h2>Operations that gather their operands</h2>")?;
+        if gathered.is_empty() {
+            return writeln!(self.out, "<p>There are none.</p>");
+        }
+        writeln!(
+            self.out,
+            r#"<p class="note">These have no rule for a dimension in which an operand is cut.</p>
+<table><tr><th>Operation<th>Gathered by each device<th>Source"#
+        )?;
+        for Gathered { operation, location, bytes: size } in gathered {
+            let text = location.as_str().and_then(|line| self.source(line)).unwrap_or_default();
+            let (size, line, text) = (bytes(*size as f64), place(location), Escaped(&text));
+            writeln!(self.out, "<tr><td>{operation}<td>{size}<td>{line} <code>{text}</code>")?;
         }
         writeln!(self.out, "</table>")
     }

@@ -192,6 +192,12 @@ impl NamedValue {
         self.expect(Self::INTEGER, "an integer").map(|()| self.value as i64)
     }
 
+    pub fn as_integers(&self) -> Result<&[i64]> {
+        self.expect(Self::INTEGERS, "a list of integers")?;
+        // SAFETY: a value of this kind holds the address of `len` integers.
+        Ok(unsafe { slice(self.value as *const i64, self.len) })
+    }
+
     fn expect(&self, kind: u32, wanted: &str) -> Result<()> {
         if self.kind == kind {
             return Ok(());

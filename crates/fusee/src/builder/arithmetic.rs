@@ -2,8 +2,8 @@
 
 use fusee_graph::{Binary, Conv, Dims, Direction, Dot, Elementwise, Op, Precision, Unary, Window};
 
-use super::text::{array, list};
 use super::{Builder, Value, mistake};
+use crate::spelling::{array, list};
 use crate::{DType, Result};
 
 macro_rules! unary {

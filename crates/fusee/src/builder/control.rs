@@ -2,8 +2,8 @@
 
 use fusee_graph::{self as graph, Binary, DType, Dims, Op, Type};
 
-use super::text::{array, list};
 use super::{Builder, Value, checked, mistake, new_region};
+use crate::spelling::{array, list};
 use crate::{Result, Shape};
 
 /// Reductions and control flow. Each closure is called once, and may use the values around it.

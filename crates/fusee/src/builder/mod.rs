@@ -6,7 +6,6 @@
 mod arithmetic;
 mod control;
 mod movement;
-mod text;
 
 use std::fmt::{self, Write};
 use std::panic::Location;
@@ -15,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use fusee_graph::{self as graph, Op, Type};
 
 pub use self::control::Values;
-use self::text::{list, quoted, tensor};
+use crate::spelling::{dense, list, quoted, tensor};
 use crate::{DType, Element, Error, Program, Result, Shape};
 
 /// A tensor within a [`Builder`]'s program.
@@ -98,8 +97,7 @@ impl Builder {
                 "constant: {shape} has {wanted} elements, but got {given}"
             )));
         }
-        let value =
-            format!("value = {} : {}", text::dense(bytemuck::cast_slice(elements)), tensor(&ty));
+        let value = format!("value = {} : {}", dense(bytemuck::cast_slice(elements)), tensor(&ty));
         let constant = self.write("constant", &[], &[], &value, vec![ty])[0];
         self.convert(constant, T::DTYPE)
     }

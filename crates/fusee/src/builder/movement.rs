@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use fusee_graph::{self as graph, Dims, Indexing, Op, Padding};
 
-use super::text::{array, list};
 use super::{Builder, Value, mistake};
 use crate::Result;
+use crate::spelling::{array, list};
 
 /// Operations that move elements. Most cost nothing, since they fuse into whatever reads them.
 impl Builder {

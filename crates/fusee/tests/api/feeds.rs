@@ -83,6 +83,29 @@ fn a_loop_goes_on_without_its_results_and_holds_up_no_other_program() -> Result<
 }
 
 #[test]
+fn calls_that_wait_for_a_feed_hold_up_neither_their_caller_nor_what_will_feed_them() -> Result<()> {
+    // More than the calls that may run ahead of a device.
+    const COUNT: i32 = 100;
+    let device = device();
+    let mut b = Builder::new("double_until_large");
+    let (x, limit) = (b.parameter(&i32s(&[4]))?, b.scalar(100)?);
+    let is_small = |b: &mut Builder, [x]: [_; 1]| b.sum(x, &[0]).and_then(|sum| b.lt(sum, limit));
+    let [x] = b.while_loop([x], is_small, |b, [x]| Ok([b.add(x, x)?]))?;
+    let (grow, take) = (device.compile(&b.finish(&[x])?)?, running_total(&device, Some(1))?);
+
+    let mut followers = Vec::new();
+    for _ in 0..COUNT {
+        let grown = grow.run(&[&take.run(&[])?[0]])?;
+        followers.push(grow.run(&[&grown[0]])?.remove(0));
+    }
+    for follower in followers {
+        device.infeed().push(grow.run(&[&device.upload(&[4], &[3; 4])?])?.remove(0))?;
+        assert_eq!(follower.to_vec::<i32>()?, [48; 4]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_wrong_buffer_shows_both_shapes_to_all_who_wait() -> Result<()> {
     let device = device();
     let total = start(&device, 1)?;

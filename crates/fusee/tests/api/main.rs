@@ -18,11 +18,9 @@ fn on_gpu() -> bool {
 
 /// With no cache, and the tools beside the assembler that `FUSEE_TEST_PTXAS` names, if any.
 fn options() -> Options {
-    let mut options = Options::from_env().unwrap();
+    let options = Options::from_env().unwrap().with_cache(fusee::Cache::Off);
     let assembler = std::env::var_os("FUSEE_TEST_PTXAS").map(PathBuf::from);
-    options.cuda_dirs.extend(assembler.and_then(|path| Some(path.parent()?.to_owned())));
-    options.cache = fusee::Cache::Off;
-    options
+    assembler.iter().filter_map(|path| path.parent()).fold(options, Options::with_cuda_dir)
 }
 
 /// Whether NVIDIA's tools are missing. With `FUSEE_TEST_TOOLS` set, that is a failure.
@@ -84,4 +82,19 @@ fn every_handle_may_be_shared_between_threads() {
     let device = device();
     let buffer = std::thread::spawn(move || device.upload(&[1], &[7]).unwrap()).join().unwrap();
     assert_eq!(buffer.to_vec::<i32>().unwrap(), [7]);
+}
+
+#[test]
+fn a_wrong_option_is_named_where_it_is_used() {
+    assert_refused(Client::cpu(&options().with_threads(0)), "threads must be from 1");
+    assert_refused(Client::cpu(&options().with_cpu_devices(0)), "CPU devices, not 0");
+    assert_refused(Client::cpu(&options().with_disabled_pass("fusion")), "`fusion` is not one");
+    for fraction in [0.0, -1.0, f64::NAN] {
+        let options = options().with_gpu_memory_fraction(fraction);
+        assert_refused(Client::cuda(&options), &format!("must be positive, not {fraction}"));
+    }
+    if on_gpu() {
+        assert_eq!(Client::cuda(&options().with_gpus([0])).unwrap().devices().len(), 1);
+        assert_refused(Client::cuda(&options().with_gpus([999])), "the GPUs [999] are asked for");
+    }
 }

@@ -83,3 +83,23 @@ fn code_for_absent_gpus_is_carried_and_used() -> Result<()> {
     assert_refused("sm_20".parse::<Target>(), "`sm_20` is no target");
     Ok(())
 }
+
+#[test]
+fn a_program_for_several_devices_is_refused_for_every_target() -> Result<()> {
+    let program = Program::from_bytes(
+        "module attributes {mhlo.num_replicas = 2 : i32} {
+           func.func @main() -> tensor<ui32> {
+             %0 = stablehlo.replica_id : tensor<ui32>
+             return %0 : tensor<ui32>
+           }
+         }",
+    )?;
+    assert_refused(device().compile(&program), "is for 2 devices");
+    for target in ["cpu", "sm_90"] {
+        assert_refused(
+            Saved::compile(&program, &[target.parse()?], &options()),
+            "is for 2 devices",
+        );
+    }
+    Ok(())
+}

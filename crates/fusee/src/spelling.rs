@@ -4,18 +4,18 @@ use std::fmt::{Display, Write};
 
 use fusee_graph::{Class, DType, Type};
 
-pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn array(numbers: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn array(numbers: impl IntoIterator<Item = impl Display>) -> String {
     match list(numbers) {
         none if none.is_empty() => "array<i64>".to_owned(),
         numbers => format!("array<i64: {numbers}>"),
     }
 }
 
-pub(super) fn tensor(ty: &Type) -> String {
+pub(crate) fn tensor(ty: &Type) -> String {
     if ty.dtype == DType::Token {
         return "!stablehlo.token".to_owned();
     }
@@ -34,7 +34,7 @@ fn element(dtype: DType) -> String {
 }
 
 /// The elements of a constant, bit for bit.
-pub(super) fn dense(bytes: &[u8]) -> String {
+pub(crate) fn dense(bytes: &[u8]) -> String {
     if bytes.is_empty() {
         return "dense<>".to_owned();
     }
@@ -45,7 +45,7 @@ pub(super) fn dense(bytes: &[u8]) -> String {
 }
 
 /// A string from the user, which stays a string whatever it holds.
-pub(super) fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     let mut quoted = String::from('"');
     for character in text.chars() {
         if character.is_ascii_control() || matches!(character, '"' | '\\') {

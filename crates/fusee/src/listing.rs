@@ -3,13 +3,17 @@
 //! The text is for reading, not for running: an operation with no plain counterpart appears as a
 //! custom call of its name.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
-use fusee::internal::{Result, on_deep_stack};
-use fusee_graph::{Class, DType, Elementwise, Graph, Node, Op, Region, Type, Unary, Value};
+use fusee_graph::{Class, DType, Elementwise, Graph, Node, Op, Region, Unary, Value};
+use fusee_runtime::Result;
+
+use crate::compile::on_deep_stack;
+use crate::spelling::{self, dense, list, quoted, tensor};
 
 /// The text for `source`, if that has Shardy's operations or attributes, which jaxlib cannot show.
-pub fn of_sharded(source: &[u8]) -> Result<Option<String>> {
+pub fn sharded_text(source: &[u8]) -> Result<Option<String>> {
     if !source.windows(4).any(|word| matches!(word, b"sdy\0" | b"sdy.")) {
         return Ok(None);
     }
@@ -137,10 +141,8 @@ impl Writer {
 /// StableHLO's name and attributes for a node, if it has them.
 fn plain(graph: &Graph, node: &Node) -> Option<(&'static str, String)> {
     let dtype = node.results().next().map_or(DType::Token, |result| graph.ty(result).dtype);
-    let elements = |bytes: &[u8]| {
-        let digits: String = bytes.iter().map(|byte| format!("{byte:02X}")).collect();
-        format!("value = dense<\"0x{digits}\"> : {}", tensor(graph.ty(node.result(0))))
-    };
+    let elements =
+        |bytes: &[u8]| format!("value = {} : {}", dense(bytes), tensor(graph.ty(node.result(0))));
     let alike = |starts: &[Value]| starts.iter().all(|&x| graph.ty(x) == graph.ty(starts[0]));
     let attributes = match &node.op {
         Op::Scalar(_) if dtype == DType::Token => return Some(("after_all", String::new())),
@@ -152,7 +154,8 @@ fn plain(graph: &Graph, node: &Node) -> Option<(&'static str, String)> {
         Op::Constant(literal) => elements(literal.bytes()),
         Op::Iota(dim, _) => format!("iota_dimension = {dim}"),
         Op::Elementwise(op) => match op {
-            Elementwise::Unary(Unary::Erf | Unary::Exp2 | Unary::Log2) => return None,
+            Elementwise::Unary(op) if op.is_newer() => return None,
+            Elementwise::Binary(op) if op.is_newer() => return None,
             Elementwise::Unary(Unary::Abs | Unary::Sign) if dtype.class() == Class::Unsigned => {
                 return None;
             }
@@ -208,34 +211,10 @@ fn symbol(number: usize) -> String {
     if number == 0 { "@main".into() } else { format!("@function{number}") }
 }
 
-fn quoted(text: &str) -> String {
-    let plain = |c: char| if c.is_ascii_graphic() && c != '"' && c != '\\' { c } else { '_' };
-    format!("\"{}\"", text.chars().map(plain).collect::<String>())
-}
-
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-fn array(name: &str, items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items = list(items);
-    format!("{name} = array<i64{}{items}>", if items.is_empty() { "" } else { ": " })
+fn array(name: &str, items: impl IntoIterator<Item = impl Display>) -> String {
+    format!("{name} = {}", spelling::array(items))
 }
 
 fn types(graph: &Graph, values: &[Value]) -> String {
     list(values.iter().map(|&x| tensor(graph.ty(x))))
-}
-
-fn tensor(ty: &Type) -> String {
-    let (dtype, bits) = (ty.dtype, ty.dtype.bits());
-    let element = match dtype.class() {
-        Class::Token => return "!stablehlo.token".into(),
-        Class::Bool | Class::Signed => format!("i{bits}"),
-        Class::Unsigned => format!("ui{bits}"),
-        Class::Complex => format!("complex<{}>", dtype.real()),
-        Class::Float if bits <= 8 => format!("f{}", dtype.name()[1..].to_uppercase()),
-        Class::Float => dtype.name().into(),
-    };
-    let extents: String = ty.shape.iter().map(|extent| format!("{extent}x")).collect();
-    format!("tensor<{extents}{element}>")
 }
