@@ -3,6 +3,7 @@
 use fusee_graph::Result;
 
 use super::malformed;
+use crate::limits;
 
 /// A position in one part of the input.
 #[derive(Clone, Copy, Default)]
@@ -79,8 +80,20 @@ impl<'a> Cursor<'a> {
         self.bounded(count)
     }
 
-    /// Every item takes at least a byte, so a larger count is false, and must not size a table.
+    /// `count`, if that many items can follow and a table may be sized for them.
     pub fn bounded(&self, count: u64) -> Result<usize> {
+        let count = self.within_rest(count)?;
+        limits::check_parts(count).map(|()| count)
+    }
+
+    /// The number of bytes that follow.
+    pub fn length(&mut self) -> Result<usize> {
+        let length = self.varint()?;
+        self.within_rest(length)
+    }
+
+    /// Every item takes at least a byte, so a larger count is false.
+    fn within_rest(&self, count: u64) -> Result<usize> {
         usize::try_from(count).ok().filter(|&count| count <= self.rest.len()).ok_or_else(|| {
             malformed(format!("the count {count} before byte {} exceeds what follows", self.offset))
         })
@@ -98,7 +111,7 @@ impl<'a> Cursor<'a> {
 
     /// A length, then that many bytes.
     pub fn blob(&mut self) -> Result<Self> {
-        let length = self.count()?;
+        let length = self.length()?;
         self.take(length)
     }
 
@@ -111,7 +124,7 @@ impl<'a> Cursor<'a> {
     pub fn section(&mut self) -> Result<(u8, Self)> {
         const ALIGNED: u8 = 0x80;
         let header = self.byte()?;
-        let length = self.count()?;
+        let length = self.length()?;
         if header & ALIGNED != 0 {
             let alignment = self.varint()?.max(1);
             let excess = self.offset as u64 % alignment;

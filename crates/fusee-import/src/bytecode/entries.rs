@@ -7,6 +7,7 @@ use fusee_graph::{Class, DType, Result, Scalar};
 
 use super::cursor::{Cursor, checked_index};
 use super::{Tables, malformed};
+use crate::limits;
 use crate::module::{Attribute, AttributeId, Module, Place, Quantization, Type, TypeId};
 
 /// Which dialect's codes an entry uses.
@@ -26,7 +27,10 @@ pub(super) fn read<'a>(
     module: &mut Module<'a>,
 ) -> Result<()> {
     let (attribute_count, type_count) = (sizes.count()?, sizes.count()?);
-    let mut entries = Vec::with_capacity(attribute_count + type_count);
+    let count = attribute_count + type_count;
+    limits::check_attributes_and_types(count)?;
+    let miscounted = || malformed("it miscounts its attributes and types");
+    let mut entries = Vec::with_capacity(count);
     while !sizes.is_empty() {
         let encoding = match tables.dialect(sizes.varint()?)? {
             "builtin" => Encoding::Builtin,
@@ -34,14 +38,18 @@ pub(super) fn read<'a>(
             "sdy" => Encoding::Shardy,
             _ => Encoding::Other,
         };
-        for _ in 0..sizes.count()? {
+        let run = sizes.count()?;
+        if entries.len() + run > count {
+            return Err(miscounted());
+        }
+        for _ in 0..run {
             let (size, binary) = sizes.flagged()?;
             entries
                 .push((if binary { encoding } else { Encoding::Other }, data.take(size as usize)?));
         }
     }
-    if entries.len() != attribute_count + type_count {
-        return Err(malformed("it miscounts its attributes and types"));
+    if entries.len() != count {
+        return Err(miscounted());
     }
 
     // Types come first, because the width of a number depends on its type.
@@ -58,6 +66,7 @@ pub(super) fn read<'a>(
     }
     module.attributes.reserve(attribute_count);
     for &(encoding, input) in attributes {
+        limits::check_attributes_and_types(count + parts.borrow().len())?;
         module.attributes.push(match encoding {
             Encoding::Builtin => entry(input).builtin_attribute(&module.types)?,
             Encoding::Vhlo => entry(input).vhlo_attribute(&module.types)?,

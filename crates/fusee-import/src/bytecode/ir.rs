@@ -7,6 +7,7 @@ use fusee_graph::{Error, Result};
 use super::cursor::{Cursor, checked_index};
 use super::operations::Layout;
 use super::{Tables, malformed, since};
+use crate::limits::Size;
 use crate::module::{
     Attribute, AttributeId, MAX_DEPTH, Module, Operation, Region, Span, TypeId, ValueId,
 };
@@ -28,7 +29,7 @@ pub(super) fn read<'a>(
     module: &mut Module<'a>,
 ) -> Result<()> {
     // A typical operation takes ten bytes.
-    let expected = section.rest().len() / 10;
+    let expected = (section.rest().len() / 10).min(1 << 20);
     module.operations.reserve(expected);
     module.operands.reserve(2 * expected);
     let mut reader = Reader {
@@ -75,6 +76,7 @@ impl<'a> Reader<'_, 'a> {
         let count = input.count()?;
         self.budget =
             self.budget.checked_sub(count).ok_or_else(|| malformed("it counts too many values"))?;
+        self.module.count(Size::parts(count))?;
         let placeholders = std::iter::repeat_n(TypeId(0), count);
         let values = Span::append(&mut self.module.value_types, placeholders);
         let outer = self.numbered.len();
@@ -153,6 +155,7 @@ impl<'a> Reader<'_, 'a> {
             self.properties(layout, input.varint()?)?;
         }
         let attributes = Span::new(first_attribute, self.module.named.len());
+        self.module.count(Size { operations: 1, parts: attributes.len() })?;
 
         let mut results = Span::default();
         if parts & has::RESULTS != 0 {
@@ -161,7 +164,9 @@ impl<'a> Reader<'_, 'a> {
         let first_operand = self.module.operands.len();
         if parts & has::OPERANDS != 0 {
             let visible = &self.numbered[self.scope..];
-            for _ in 0..input.count()? {
+            let count = input.count()?;
+            self.module.count(Size::parts(count))?;
+            for _ in 0..count {
                 let position = checked_index(input.varint()?, visible.len(), "value")?;
                 self.module.operands.push(visible[position as usize]);
             }
@@ -211,6 +216,7 @@ impl<'a> Reader<'_, 'a> {
     fn regions(&mut self, input: &mut Cursor<'a>) -> Result<Span> {
         let (count, isolated) = input.flagged()?;
         let count = input.bounded(count)?;
+        self.module.count(Size::parts(count))?;
         let outer_scope = self.scope;
         let mut nested;
         let mut input = input;

@@ -9,6 +9,7 @@ use std::fmt::Display;
 
 use fusee_graph::{Error, Result};
 
+use crate::limits;
 use crate::module::Module;
 use cursor::{Cursor, checked_index};
 use operations::Layout;
@@ -98,7 +99,7 @@ pub(crate) fn parse(input: &[u8]) -> Result<Module<'_>> {
 
 /// The lengths come first, from the last string to the first. Each counts a closing null.
 fn strings(mut section: Cursor<'_>) -> Result<Vec<&[u8]>> {
-    let lengths = section.list(Cursor::count)?;
+    let lengths = section.list(Cursor::length)?;
     let mut string = |length: usize| Ok(&section.bytes(length)?[..length.saturating_sub(1)]);
     lengths.into_iter().rev().map(&mut string).collect()
 }
@@ -131,11 +132,13 @@ impl<'a> Tables<'a> {
             self.name(name)
         })?;
         if self.version >= since::OPERATION_NAME_COUNT {
-            self.layouts.reserve(section.count()?);
+            let _names = section.count()?;
         }
         while !section.is_empty() {
             let dialect = self.dialect(section.varint()?)?;
-            for _ in 0..section.count()? {
+            let names = section.count()?;
+            limits::check_attributes_and_types(self.layouts.len() + names)?;
+            for _ in 0..names {
                 let (name, _registered) = self.flagged_since(since::PROPERTIES, &mut section)?;
                 self.layouts.push(Layout::of(dialect, self.name(name)?));
             }

@@ -2,6 +2,8 @@
 //!
 //! Properties are stored without their names, in the alphabetical order of those names.
 
+use fusee_graph::{Binary, Unary};
+
 use crate::module::{Dialect, Name};
 
 /// How the operations of one name and version are stored.
@@ -44,17 +46,11 @@ impl<'a> Layout<'a> {
 #[rustfmt::skip]
 fn vhlo_properties(operation: &str, version: u32) -> Option<&'static [&'static str]> {
     Some(match (operation, version) {
-        ("abs" | "add" | "after_all" | "and" | "async_done" | "async_start" | "atan2" |
-            "bitcast_convert" | "case" | "cbrt" | "ceil" | "clamp" | "complex" | "convert" |
-            "cosine" | "count_leading_zeros" | "create_token" | "divide" | "dynamic_pad" |
-            "dynamic_reshape" | "dynamic_update_slice" | "exponential" | "exponential_minus_one" |
-            "floor" | "fma" | "if" | "imag" | "is_finite" | "log" | "log_plus_one" | "logistic" |
-            "maximum" | "minimum" | "multiply" | "negate" | "not" | "optimization_barrier" | "or" |
-            "partition_id" | "popcnt" | "power" | "real" | "real_dynamic_slice" | "remainder" |
-            "replica_id" | "reshape" | "return" | "round_nearest_afz" | "round_nearest_even" |
-            "rsqrt" | "select" | "shift_left" | "shift_right_arithmetic" | "shift_right_logical" |
-            "sign" | "sine" | "sqrt" | "subtract" | "tan" | "tanh" | "tuple" | "uniform_dequantize"
-            | "uniform_quantize" | "while" | "xor", 1) => &[],
+        ("after_all" | "async_done" | "async_start" | "bitcast_convert" | "case" | "clamp" |
+            "convert" | "create_token" | "dynamic_pad" | "dynamic_reshape" |
+            "dynamic_update_slice" | "fma" | "if" | "optimization_barrier" | "partition_id" |
+            "real_dynamic_slice" | "replica_id" | "reshape" | "return" | "select" | "tuple" |
+            "uniform_dequantize" | "uniform_quantize" | "while", 1) => &[],
         ("all_gather", 1 | 2) => &["all_gather_dim", "channel_id", "replica_groups",
             "use_global_device_ids"],
         ("all_reduce", 1 | 2) => &["channel_id", "replica_groups", "use_global_device_ids"],
@@ -65,9 +61,6 @@ fn vhlo_properties(operation: &str, version: u32) -> Option<&'static [&'static s
         ("broadcast", 1) => &["broadcast_sizes"],
         ("broadcast_in_dim", 1) => &["broadcast_dimensions"],
         ("call", 1) => &["callee"],
-        ("cbrt" | "cosine" | "exponential" | "exponential_minus_one" | "log" | "log_plus_one" |
-            "logistic" | "rsqrt" | "sine" | "sqrt" | "tan" | "tanh", 2) | ("exp2" | "log2", 1) =>
-            &["result_accuracy"],
         ("cholesky", 1) => &["lower"],
         ("collective_broadcast", 1) => &["channel_id", "replica_groups"],
         ("collective_broadcast", 2) => &["channel_id", "has_dynamic_root", "replica_groups"],
@@ -148,6 +141,13 @@ fn vhlo_properties(operation: &str, version: u32) -> Option<&'static [&'static s
         ("torch_index_select", 1) => &["batch_dims", "dim"],
         ("transpose", 1) => &["permutation"],
         ("triangular_solve", 1) => &["left_side", "lower", "transpose_a", "unit_diagonal"],
+        // Functions gained an accuracy in their second versions, and newer ones start with it.
+        (name, 1 | 2) => match (Unary::from_name(name), version) {
+            (Some(op), _) if version == 2 || op.is_newer() => &["result_accuracy"],
+            (Some(_), _) => &[],
+            (None, 1) => Binary::from_name(name).map(|_| &[])?,
+            (None, _) => return None,
+        },
         _ => return None,
     })
 }

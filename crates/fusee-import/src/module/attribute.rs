@@ -6,9 +6,12 @@ use fusee_graph::{self as graph, DType, Literal, Result, Scalar};
 use smallvec::{SmallVec, smallvec};
 
 use super::{AttributeId, Module, TypeId};
+use crate::limits::Size;
 
 /// The longest list of integers that one repeated value may stand for.
 const MAX_REPEATS: usize = 1 << 12;
+/// The bytes from which a tensor is decoded only once, however many operations name it.
+const SHARED_BYTES: usize = 256;
 /// How many parts of a location are searched for a line.
 const MAX_PLACES: usize = 100;
 
@@ -96,6 +99,21 @@ fn element(dtype: DType, bytes: &[u8]) -> Scalar {
 impl<'a> Module<'a> {
     /// Decodes a tensor. One element stands for all; booleans take a bit or a byte each.
     pub fn dense(&self, ty: TypeId, bytes: &[u8]) -> Result<Dense> {
+        if bytes.len() < SHARED_BYTES {
+            return self.decode_dense(ty, bytes);
+        }
+        let key = (ty, bytes.as_ptr().addr());
+        if let Some(literal) = self.decoded.borrow().get(&key) {
+            return Ok(Dense::Whole(literal.clone()));
+        }
+        let dense = self.decode_dense(ty, bytes)?;
+        if let Dense::Whole(literal) = &dense {
+            self.decoded.borrow_mut().insert(key, literal.clone());
+        }
+        Ok(dense)
+    }
+
+    fn decode_dense(&self, ty: TypeId, bytes: &[u8]) -> Result<Dense> {
         let ty = self.tensor_type(ty)?;
         let (dtype, count) = (ty.dtype, ty.count());
         fusee_graph::ensure!(dtype != DType::Token, "a token cannot be a constant");
@@ -125,12 +143,14 @@ impl<'a> Module<'a> {
 
     /// The integers that an attribute holds, in any of the ways that it can, in row-major order.
     pub fn integers(&self, attribute: &Attribute<'a>) -> Option<SmallVec<[i64; 8]>> {
+        let count = |integers: usize| self.count(Size::bytes(integers * size_of::<i64>())).ok();
         let decode = |dtype: DType, bytes: &[u8]| {
+            count(bytes.len() / dtype.size().max(1))?;
             let elements = bytes.chunks_exact(dtype.size().max(1));
             elements.map(|bytes| Some(element(dtype, bytes).to_int()? as i64)).collect()
         };
         match attribute {
-            Attribute::Integers(list) => Some(SmallVec::from_slice(list)),
+            Attribute::Integers(list) => count(list.len()).map(|()| SmallVec::from_slice(list)),
             Attribute::DenseArray(ty, bytes) => decode(self.dtype(*ty).ok()?, bytes),
             Attribute::Dense(ty, bytes) => {
                 // Most lists are stored plainly, and are read here without a copy.
@@ -145,8 +165,9 @@ impl<'a> Module<'a> {
                 }
             }
             Attribute::Array(_) => {
-                let rows = self.elements(Some(attribute));
-                let cells = rows.flat_map(|row| {
+                let rows = || self.elements(Some(attribute));
+                count(rows().map(|row| self.elements(Some(row)).len().max(1)).sum())?;
+                let cells = rows().flat_map(|row| {
                     let single = (!matches!(row, Attribute::Array(_))).then_some(row);
                     self.elements(Some(row)).chain(single)
                 });

@@ -7,10 +7,16 @@
 mod attribute;
 mod types;
 
+use std::cell::RefCell;
 use std::ops::{Index, Range};
+
+use fusee_graph::{Literal, Result};
+use rustc_hash::FxHashMap;
 
 pub(crate) use attribute::{Attribute, Dense, Place};
 pub(crate) use types::{MAX_RANK, Quantization, Type, element_named};
+
+use crate::limits::{self, Size, Tally};
 
 /// How deep regions, tuples and attributes may nest, and calls be chained. This bounds every
 /// recursion, here and in the passes that follow.
@@ -174,9 +180,19 @@ pub(crate) struct Module<'a> {
     pub regions: Vec<Region>,
     /// The outermost operations.
     pub top: Region,
+    /// What its reader has kept, and afterwards what its translation has.
+    pub tally: Tally,
+    /// The long tensors that have been decoded, by their types and the addresses of their bytes.
+    decoded: RefCell<FxHashMap<(TypeId, usize), Literal>>,
 }
 
 impl<'a> Module<'a> {
+    /// Counts what is about to be kept against the limits.
+    pub fn count(&self, size: Size) -> Result<()> {
+        limits::check_attributes_and_types(self.attributes.len() + self.types.len())?;
+        self.tally.add(size)
+    }
+
     pub fn operands_of(&self, operation: &Operation) -> &[ValueId] {
         &self.operands[operation.operands.range()]
     }

@@ -94,12 +94,15 @@ impl Module<'_> {
         let Type::Tensor { shape, element } = &self[id] else {
             return self.dtype(id).map(graph::Type::scalar);
         };
+        if shape.len() > MAX_RANK {
+            return Err(Error::limit(format!("a tensor has over {MAX_RANK} dimensions")));
+        }
         let shape = shape.iter().map(|&n| usize::try_from(n)).collect::<Result<Dims, _>>();
         let shape =
             shape.map_err(|_| Error::unsupported("shapes that are not known in advance"))?;
         let count = shape.iter().try_fold(1_usize, |count, &n| count.checked_mul(n.max(1)));
         let ty = graph::Type { dtype: self.dtype(*element)?, shape };
-        if ty.rank() > MAX_RANK || count.is_none_or(|count| count > MAX_ELEMENTS) {
+        if count.is_none_or(|count| count > MAX_ELEMENTS) {
             return Err(Error::limit(format!("{ty} is too large")));
         }
         Ok(ty)

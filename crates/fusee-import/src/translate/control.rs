@@ -10,6 +10,7 @@ use super::{
     Translator, chlo, collective, collective_calls, custom_call, random, stablehlo, unknown,
 };
 use crate::check::{Check, Comparison};
+use crate::limits::Size;
 use crate::module::{self, Dialect};
 
 impl<'m, 'a> Translator<'m, 'a> {
@@ -87,6 +88,8 @@ impl<'m, 'a> Translator<'m, 'a> {
             open.push((frame, results));
         }
         args.extend_from_slice(&captured);
+        let lacking = open.iter().map(|(frame, _)| captured.len() - frame.captured.len());
+        self.count(Size { operations: lacking.sum(), parts: 0 })?;
         let outer = self.builder();
         let close = |(mut frame, results): (super::Frame, Values)| {
             for &value in &captured[frame.captured.len()..] {

@@ -9,13 +9,11 @@ use super::formula::filled;
 use super::step::{Step, bad_attribute, naturals};
 use super::{attention, chlo, contraction, linalg, loops, lstm, one, random, sparse};
 use super::{hlo, layout, libraries};
+use crate::limits::Size;
 use crate::module::{Attribute, Dense, MAX_DEPTH, Module};
 
 /// How the names of cuDNN's attention targets start.
 const ATTENTION: &str = "__cudnn$fmha";
-
-/// The most values that a call's attributes may hold, at all levels together.
-const MAX_ATTRIBUTES: usize = 1 << 20;
 
 pub(super) fn translate(b: &mut Builder, target: &str, step: &mut Step) -> Result<Values> {
     let configuration = ["mhlo.backend_config", "backend_config", "mhlo.attributes"]
@@ -113,10 +111,11 @@ fn foreign(
     configuration: Option<&Attribute>,
 ) -> Result<Values> {
     let module = step.module;
-    let mut budget = MAX_ATTRIBUTES;
+    module.count(Size::bytes(target.len()))?;
     let attributes = match (configuration, step.attribute("backend_config")) {
-        (Some(dictionary), _) => entries(module, dictionary, 0, &mut budget)?,
+        (Some(dictionary), _) => entries(module, dictionary, 0)?,
         (None, Some(Attribute::String(bytes))) if !bytes.is_empty() => {
+            module.count(Size::bytes(bytes.len()))?;
             vec![("backend_config".to_owned(), graph::Attribute::Bytes(bytes.to_vec()))]
         }
         _ => Vec::new(),
@@ -167,14 +166,19 @@ fn entries(
     module: &Module,
     dictionary: &Attribute,
     depth: usize,
-    budget: &mut usize,
 ) -> Result<Vec<(String, graph::Attribute)>> {
+    if depth == MAX_DEPTH {
+        return Err(Error::limit(format!("its attributes nest over {MAX_DEPTH} deep")));
+    }
     let mut converted = Vec::new();
     for (name, value) in module.entries(dictionary) {
-        let cost =
-            if let Attribute::Dense(ty, _) = *value { module.tensor_type(ty)?.count() } else { 0 };
-        let left = budget.checked_sub(cost + 1).filter(|_| depth < MAX_DEPTH);
-        *budget = left.ok_or_else(|| Error::limit("its attributes are too many or too deep"))?;
+        let (copied, repeats) = match value {
+            Attribute::Dense(ty, _) => (0, module.tensor_type(*ty)?.count()),
+            Attribute::String(bytes) | Attribute::DenseArray(_, bytes) => (bytes.len(), 0),
+            _ => (0, 0),
+        };
+        // An entry is as large as two parts. Each element of a repeated value is made one by one.
+        module.count(Size::bytes(name.len() + copied).plus(Size::parts(2 + repeats)))?;
         let dtype = |ty: Option<_>, default| ty.map_or(Ok(default), |ty| module.real_dtype(ty));
         let value = match *value {
             Attribute::Bool(value) => {
@@ -197,7 +201,7 @@ fn entries(
                 })
             }
             Attribute::Dictionary(_) => {
-                graph::Attribute::Dictionary(entries(module, value, depth + 1, budget)?)
+                graph::Attribute::Dictionary(entries(module, value, depth + 1)?)
             }
             _ => {
                 return Err(Error::unsupported(format!(

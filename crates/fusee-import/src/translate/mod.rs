@@ -40,12 +40,16 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::check::Check;
+use crate::limits::{self, Size};
 use crate::module::{self, Attribute, Dialect, MAX_DEPTH, Module, Operation, Place, Span, ValueId};
 pub(crate) use entry::{program, test};
 use frame::{Access, Frame};
 pub(crate) use hlo::result_types;
 use mesh::Devices;
 use step::Step;
+
+/// The most bytes of a file's name that each location in it keeps.
+const MAX_FILE_NAME: usize = 512;
 
 /// What an MLIR value has become.
 #[derive(Clone, Copy)]
@@ -60,8 +64,8 @@ struct Slot {
 enum Progress {
     NotBegun,
     Begun,
-    /// With how deep its regions and calls nest.
-    Done(Region, usize),
+    /// With how deep its regions and calls nest, and its size with those calls inlined.
+    Done(Region, usize, Size),
 }
 
 struct Translator<'m, 'a> {
@@ -77,6 +81,8 @@ struct Translator<'m, 'a> {
     /// How deep the current block is, and the deepest that the current function has gone.
     depth: usize,
     deepest: usize,
+    /// The size of the current function so far, with its calls inlined.
+    inlined: Size,
     /// Whether the module has a quantized type.
     quantized: bool,
     /// For a test, its checks so far, each with its actual and expected value.
@@ -96,6 +102,7 @@ impl<'m, 'a> Translator<'m, 'a> {
         outer: Option<&Operation>,
         operations: &'m [Operation<'a>],
     ) -> Result<Self> {
+        module.tally.reset();
         let mut functions = FxHashMap::default();
         for function in operations.iter().filter(|operation| operation.name.is("func")) {
             let name = module.attribute(function, "sym_name").and_then(Attribute::as_str);
@@ -113,6 +120,7 @@ impl<'m, 'a> Translator<'m, 'a> {
             locations: FxHashMap::default(),
             depth: 0,
             deepest: 0,
+            inlined: Size::default(),
             quantized: module.types.iter().any(|ty| matches!(ty, module::Type::Quantized(_))),
             checks: None,
             processes: None,
@@ -133,11 +141,22 @@ impl<'m, 'a> Translator<'m, 'a> {
         };
         let spell = || match module[id] {
             Attribute::Place(Place::Line { file, line }) => {
-                Location::new(module[file].as_str().unwrap_or_default(), line.into())
+                let name = match &module[file] {
+                    Attribute::String(name) => &name[name.len().saturating_sub(MAX_FILE_NAME)..],
+                    _ => &[],
+                };
+                Location::new(&String::from_utf8_lossy(name), line.into())
             }
             _ => Location::default(),
         };
         self.locations.entry(id).or_insert_with(spell).clone()
+    }
+
+    /// Counts what has been built against the limits.
+    fn count(&mut self, size: Size) -> Result<()> {
+        self.module.count(size)?;
+        self.inlined = self.inlined.plus(size).checked_as_inlined()?;
+        Ok(())
     }
 
     fn slot(&self, value: ValueId) -> Result<Slot> {
@@ -150,10 +169,15 @@ impl<'m, 'a> Translator<'m, 'a> {
         let mut fetched = Values::new();
         for &value in values {
             let slot = self.slot(value)?;
-            for &(mut tensor) in &self.tensors[slot.tensors.range()] {
+            limits::check_parts(fetched.len() + slot.tensors.len())?;
+            for position in slot.tensors.range() {
+                let mut tensor = self.tensors[position];
                 for inner in slot.frame as usize + 1..self.frames.len() {
                     let (outside, inside) = self.frames.split_at_mut(inner);
+                    let first = inside[0].builder.nodes().len();
                     tensor = inside[0].import(&outside[inner - 1].builder, tensor)?;
+                    let imported = Size::of_nodes(&inside[0].builder, first);
+                    self.count(imported)?;
                 }
                 fetched.push(tensor);
             }
@@ -164,9 +188,11 @@ impl<'m, 'a> Translator<'m, 'a> {
     /// The types of the tensors of `values`.
     fn flat_types(&self, values: Span) -> Result<SmallVec<[Type; 1]>> {
         let mut types = SmallVec::new();
-        values
-            .values()
-            .try_for_each(|value| self.module.flatten(self.module[value], &mut types))?;
+        for value in values.values() {
+            let first = types.len();
+            self.module.flatten(self.module[value], &mut types)?;
+            self.module.count(Size::of_types(&types[first..]))?;
+        }
         Ok(types)
     }
 
@@ -236,6 +262,7 @@ impl<'m, 'a> Translator<'m, 'a> {
     ) -> Result<(Frame, Values)> {
         let mut frame = Frame::new(access);
         let types = self.flat_types(region.arguments)?;
+        self.count(Size { operations: types.len() + captured.len(), parts: 0 })?;
         let parameters = types.into_iter().map(|ty| frame.builder.try_parameter(ty));
         let parameters = parameters.collect::<Result<Values>>()?;
         for &value in captured {
@@ -245,7 +272,8 @@ impl<'m, 'a> Translator<'m, 'a> {
         let results = self
             .bind(region.arguments, &parameters)
             .and_then(|()| self.block(region))
-            .and_then(|returned| self.fetch(returned));
+            .and_then(|returned| self.fetch(returned))
+            .and_then(|results| self.count(Size::parts(results.len())).map(|()| results));
         Ok((self.frames.swap_remove(self.frames.len() - 1), results?))
     }
 
@@ -260,20 +288,26 @@ impl<'m, 'a> Translator<'m, 'a> {
     /// The graph of a function, which is translated the first time that it is needed.
     fn function(&mut self, name: &'m str) -> Result<Region> {
         let (function, body) = self.definition(name)?;
-        let (graph, height) = match self.functions.insert(name, (function, Progress::Begun)) {
-            Some((_, Progress::Done(graph, height))) => (graph, height),
+        let (graph, height, size) = match self.functions.insert(name, (function, Progress::Begun)) {
+            Some((_, Progress::Done(graph, height, size))) => (graph, height, size),
             Some((_, Progress::Begun)) => {
                 return Err(Error::unsupported(format!("recursion, as in @{name}")));
             }
             _ => {
                 let outer = std::mem::replace(&mut self.deepest, self.depth);
+                let caller = std::mem::take(&mut self.inlined);
                 let (frame, results) = self.frame(body, Access::Open, &[])?;
                 let height = std::mem::replace(&mut self.deepest, outer) - self.depth;
-                (frame.builder.finish(&results), height)
+                (
+                    frame.builder.finish(&results),
+                    height,
+                    std::mem::replace(&mut self.inlined, caller),
+                )
             }
         };
         self.descend(height)?;
-        self.functions.insert(name, (function, Progress::Done(graph.clone(), height)));
+        self.inlined = self.inlined.plus(size).checked_as_inlined()?;
+        self.functions.insert(name, (function, Progress::Done(graph.clone(), height, size)));
         Ok(graph)
     }
 
@@ -293,6 +327,7 @@ impl<'m, 'a> Translator<'m, 'a> {
             regions: Vec::new(),
             configuration: None,
         };
+        let first = self.builder().nodes().len();
         let through_reals = self.quantized && quantized::dequantize(self.builder(), &mut step)?;
         let mut results = match self.devices.count() {
             1 => self.dispatch(&mut step)?,
@@ -308,6 +343,12 @@ impl<'m, 'a> Translator<'m, 'a> {
         if through_reals {
             quantized::quantize(builder, &step, &mut results)?;
         }
+        let built = Size::of_nodes(builder, first);
+        // A `constant` holds the input's own bytes, which all that name them share.
+        if operation.name.base != "constant" {
+            module.count(Size::of_constants(builder, first))?;
+        }
+        self.count(built)?;
         self.bind(operation.results, &results)
     }
 }

@@ -185,5 +185,5 @@ fn nesting_and_growth_are_bounded() {
         refusal(&format!("ENTRY e {{ t0 = f32[] parameter(0)\n{lines}}}"))
     };
     assert!(chain(|n| format!("t{n}")).contains("tuples nest over 100 deep"));
-    assert!(chain(|n| vec![format!("t{n}"); 1000].join(", ")).contains("uses over"));
+    assert!(chain(|n| vec![format!("t{n}"); 1000].join(", ")).contains("over 16000000 operands"));
 }
