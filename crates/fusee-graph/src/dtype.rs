@@ -145,6 +145,7 @@ impl DType {
     }
 
     /// The least and greatest value of a boolean or integer type.
+    #[inline]
     pub const fn integer_range(self) -> Option<(i128, i128)> {
         match self.class() {
             Class::Signed => Some((-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1)),
@@ -154,6 +155,7 @@ impl DType {
     }
 
     /// The encoding of a real floating-point type.
+    #[inline]
     pub const fn float_format(self) -> Option<FloatFormat> {
         use Specials::{Finite, Ieee, NanAllOnes, NanNegativeZero, PowersOfTwo};
         let (exponent_bits, mantissa_bits, bias, specials) = match self {

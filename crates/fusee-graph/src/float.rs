@@ -54,26 +54,31 @@ impl FloatFormat {
     }
 
     /// The value of a bit pattern, exactly.
+    #[inline]
     pub fn decode(self, bits: u64) -> f64 {
         if self.mantissa_bits == 52 {
             return f64::from_bits(bits);
         }
         let magnitude = bits & (self.sign_bit() - 1);
         let exponent = (magnitude >> self.mantissa_bits) as i32;
-        let fraction = magnitude & ((1 << self.mantissa_bits) - 1);
+        if exponent != 0 && magnitude <= self.max_finite() {
+            let sign = u64::from(bits & self.sign_bit() != 0) << 63;
+            let rebias = ((1023 - self.bias) as u64) << 52;
+            return f64::from_bits(sign | ((magnitude << (52 - self.mantissa_bits)) + rebias));
+        }
         let scale = |exponent: i32| power_of_two(exponent - self.bias - self.mantissa_bits as i32);
         let value = match self.specials {
             Specials::NanNegativeZero if bits == self.sign_bit() => f64::NAN,
             Specials::Ieee if magnitude == self.max_finite() + 1 => f64::INFINITY,
             _ if magnitude > self.max_finite() => f64::NAN,
             Specials::PowersOfTwo => scale(exponent),
-            _ if exponent == 0 => fraction as f64 * scale(1),
-            _ => (fraction | 1 << self.mantissa_bits) as f64 * scale(exponent),
+            _ => magnitude as f64 * scale(1),
         };
         if bits & self.sign_bit() != 0 { -value } else { value }
     }
 
     /// The pattern nearest to `value`, ties to even.
+    #[inline]
     pub fn encode(self, value: f64) -> u64 {
         if self.mantissa_bits == 52 {
             return value.to_bits();
@@ -84,9 +89,12 @@ impl FloatFormat {
             return self.nan() | sign;
         }
         let least = if unsigned { -self.bias } else { 1 - self.bias };
-        let exponent = ((value.abs().to_bits() >> 52) as i32 - 1023).clamp(least, 256);
-        let unit = power_of_two(exponent - self.mantissa_bits as i32);
-        let units = (value.abs() / unit).round_ties_even().min(power_of_two(40)) as u64;
+        let bits = value.abs().to_bits();
+        let (own, significand) = ((bits >> 52) as i32 - 1023, bits & ((1 << 52) - 1) | 1 << 52);
+        let exponent = own.max(least);
+        let dropped = (52 - self.mantissa_bits + (exponent - own) as u32).min(54);
+        let is_odd = significand >> dropped & 1;
+        let units = (significand + (1 << (dropped - 1)) - 1 + is_odd) >> dropped;
         // A mantissa that rounds up to the next power of two carries into the exponent.
         let magnitude = (((exponent - least) as u64) << self.mantissa_bits) + units;
         let magnitude = magnitude.saturating_sub(u64::from(unsigned));

@@ -17,6 +17,7 @@ pub struct Scalar {
 
 impl Scalar {
     /// The element for an integer: wrapped, rounded or tested against zero as the type asks.
+    #[inline]
     pub fn from_int(dtype: DType, value: i128) -> Scalar {
         match dtype.class() {
             Class::Bool => Scalar { dtype, bits: u128::from(value != 0) },
@@ -32,6 +33,7 @@ impl Scalar {
     }
 
     /// The element for a real number: rounded to nearest, or truncated and saturated.
+    #[inline]
     pub fn from_f64(dtype: DType, value: f64) -> Scalar {
         match (dtype.real().float_format(), dtype.integer_range()) {
             (Some(format), _) => Scalar { dtype, bits: u128::from(format.encode(value)) },
@@ -42,6 +44,7 @@ impl Scalar {
     }
 
     /// The value of a boolean or an integer.
+    #[inline]
     pub fn to_int(self) -> Option<i128> {
         let (_, max) = self.dtype.integer_range()?;
         let value = self.bits as i128;
@@ -49,11 +52,13 @@ impl Scalar {
     }
 
     /// The value of a real floating-point number.
+    #[inline]
     pub fn to_f64(self) -> Option<f64> {
         Some(self.dtype.float_format()?.decode(self.bits as u64))
     }
 
     /// The real and imaginary parts of a complex number.
+    #[inline]
     pub fn parts(self) -> Option<[Scalar; 2]> {
         let dtype = self.dtype.real();
         let part = |bits: u128| Scalar { dtype, bits: bits & ((1 << dtype.bits()) - 1) };
@@ -93,10 +98,12 @@ impl Literal {
 
     /// A tensor of type `ty` whose element at each row-major position is `element(position)`.
     pub fn from_fn(ty: Type, mut element: impl FnMut(usize) -> Scalar) -> Literal {
-        let size = ty.dtype.size();
-        let bytes =
-            (0..ty.count()).flat_map(|i| element(i).bits.to_le_bytes().into_iter().take(size));
-        Literal { bytes: bytes.collect(), ty }
+        // Each element is written whole, and the next overwrites what it does not need.
+        let (size, mut bytes) = (ty.dtype.size(), vec![0; ty.bytes() + 16]);
+        for position in 0..if size == 0 { 0 } else { ty.count() } {
+            bytes[position * size..][..16].copy_from_slice(&element(position).bits.to_le_bytes());
+        }
+        Literal { bytes: bytes[..ty.bytes()].into(), ty }
     }
 
     /// The type.
@@ -110,11 +117,15 @@ impl Literal {
     }
 
     /// The element at a row-major position.
+    #[inline]
     pub fn get(&self, position: usize) -> Scalar {
         let size = self.ty.dtype.size();
-        let mut bits = [0; 16];
-        bits[..size].copy_from_slice(&self.bytes[position * size..][..size]);
-        Scalar { dtype: self.ty.dtype, bits: u128::from_le_bytes(bits) }
+        let bits = match self.bytes[position * size..][..size] {
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            [a, b, c, d, e, f, g, h] => u64::from_le_bytes([a, b, c, d, e, f, g, h]).into(),
+            ref bytes => bytes.iter().rfold(0, |bits, &byte| bits << 8 | u128::from(byte)),
+        };
+        Scalar { dtype: self.ty.dtype, bits }
     }
 
     /// The one value that every element has, if there is such a value.

@@ -1,14 +1,14 @@
 //! Operations that apply a region to elements: reductions, scans and sorts.
 
 use fusee_graph::{
-    Binary, DType, Dims, Elementwise, Graph, Literal, Op, Region, Result, Scalar, Type, Window,
-    other_dims, pick,
+    Binary, DType, Elementwise, Graph, Literal, Op, Region, Result, Scalar, Type, Window,
+    other_dims, pick, strides,
 };
 use smallvec::SmallVec;
 
 use crate::Sums;
-use crate::element::{convert, elementwise, total_order};
-use crate::tensor::{indices, place, position, taps, under_window};
+use crate::element::{convert, elementwise, total_order, with_operands};
+use crate::tensor::{indices, offset, place, position, taps, under_window};
 
 /// One element of each of an operation's inputs or results.
 pub(crate) type Tuple = SmallVec<[Scalar; 2]>;
@@ -19,19 +19,20 @@ fn tuple(inputs: &[Literal], position: usize) -> Tuple {
 
 /// Applies a region of scalars.
 fn apply(graph: &Graph, args: &[Scalar]) -> Result<Tuple> {
-    let mut values: Vec<Scalar> = Vec::with_capacity(graph.value_count());
+    let mut values = SmallVec::<[Scalar; 24]>::new();
     for node in graph.nodes() {
-        let operands: SmallVec<[Scalar; 3]> = node.args.iter().map(|v| values[v.index()]).collect();
-        values.push(match node.op {
+        let value = |position: usize| values[node.args[position].index()];
+        let result = match node.op {
             Op::Parameter(position, _) => args[position],
             Op::Scalar(scalar) => scalar,
-            Op::Elementwise(op) => elementwise(op, &operands),
+            Op::Elementwise(op) => with_operands(op, node.args.len(), value),
             _ => {
                 let literal = |&x: &Scalar| Literal::from_fn(Type::scalar(x.dtype), |_| x);
                 let args: Vec<Literal> = args.iter().map(literal).collect();
                 return Ok(tuple(&crate::run(graph, &args)?, 0));
             }
-        });
+        };
+        values.push(result);
     }
     Ok(graph.results().iter().map(|result| values[result.index()]).collect())
 }
@@ -39,32 +40,35 @@ fn apply(graph: &Graph, args: &[Scalar]) -> Result<Tuple> {
 /// Accumulates elements through a region.
 pub(crate) struct Combiner<'a> {
     graph: &'a Graph,
-    /// For a floating-point sum or product, the operation and the wide type that it is kept in.
-    wide: Option<(Binary, DType)>,
+    /// The one operation of a monoid, and the type that its total is kept in.
+    simple: Option<(Binary, DType)>,
 }
 
 impl Combiner<'_> {
     pub(crate) fn new(sums: Sums, graph: &Graph) -> Combiner<'_> {
-        let wide = graph.as_monoid().and_then(|(op, Scalar { dtype, .. })| {
+        let simple = graph.as_monoid().map(|(op, Scalar { dtype, .. })| {
             let wide = if dtype.is_complex() { DType::C128 } else { DType::F64 };
             let rounds = matches!(op, Binary::Add | Binary::Mul) && dtype.real().is_float();
-            rounds.then_some((op, wide))
+            (op, if rounds && sums == Sums::RoundedOnce { wide } else { dtype })
         });
-        Combiner { graph, wide: wide.filter(|_| sums == Sums::RoundedOnce) }
+        Combiner { graph, simple }
     }
 
     /// An accumulator that holds the elements of `inputs` at a position.
     pub(crate) fn start(&self, inputs: &[Literal], position: usize) -> Tuple {
-        let widen = |x| self.wide.map_or(x, |(_, wide)| convert(x, wide));
-        tuple(inputs, position).into_iter().map(widen).collect()
+        let widen = |x| self.simple.map_or(x, |(_, kept)| convert(x, kept));
+        inputs.iter().map(|input| widen(input.get(position))).collect()
     }
 
     /// Combines the elements of `inputs` at a position into `sum`.
     pub(crate) fn add(&self, sum: &mut Tuple, inputs: &[Literal], position: usize) -> Result<()> {
-        let new = self.start(inputs, position);
-        match self.wide {
-            Some((op, _)) => sum[0] = elementwise(Elementwise::Binary(op), &[sum[0], new[0]]),
-            None => *sum = apply(self.graph, &[&sum[..], &new].concat())?,
+        if let Some((op, kept)) = self.simple {
+            let new = convert(inputs[0].get(position), kept);
+            sum[0] = elementwise(Elementwise::Binary(op), &[sum[0], new]);
+        } else {
+            let mut args = SmallVec::<[Scalar; 4]>::from_slice(sum);
+            args.extend(inputs.iter().map(|input| input.get(position)));
+            *sum = apply(self.graph, &args)?;
         }
         Ok(())
     }
@@ -78,20 +82,22 @@ pub(crate) fn finish(cells: &[Tuple], types: &[Type]) -> Vec<Literal> {
     types.iter().enumerate().map(tensor).collect()
 }
 
-/// Combines, for each index of the results, the inputs at the indices that `sources` lists.
+/// Combines, for each index of the results, the inputs at the positions that `sources` appends.
 fn fold(
     sums: Sums,
     combiner: &Graph,
     args: &[Literal],
     types: &[Type],
-    sources: impl Fn(&[usize]) -> Vec<Dims>,
+    sources: impl Fn(&[usize], &mut Vec<usize>),
 ) -> Result<Vec<Literal>> {
     let (inputs, inits) = args.split_at(args.len() / 2);
     let (combiner, mut cells) = (Combiner::new(sums, combiner), Vec::new());
+    let mut positions = Vec::new();
     for index in indices(&types[0].shape) {
         let mut sum = combiner.start(inits, 0);
-        for source in sources(&index) {
-            combiner.add(&mut sum, inputs, position(&inputs[0].ty().shape, &source))?;
+        sources(&index, &mut positions);
+        for position in positions.drain(..) {
+            combiner.add(&mut sum, inputs, position)?;
         }
         cells.push(sum);
     }
@@ -106,15 +112,12 @@ pub(crate) fn reduce(
     types: &[Type],
 ) -> Result<Vec<Literal>> {
     let shape = &args[0].ty().shape;
-    let (kept, reduced) = (other_dims(shape.len(), &[dims]), pick(shape, dims));
-    fold(sums, combiner, args, types, |index| {
-        let mut source = shape.clone();
-        place(&mut source, &kept, index);
-        let with = |inner: Dims| {
-            place(&mut source, dims, &inner);
-            source.clone()
-        };
-        indices(&reduced).map(with).collect()
+    let steps = strides(shape);
+    let (outer, inner) = (pick(&steps, &other_dims(shape.len(), &[dims])), pick(&steps, dims));
+    let terms = Vec::from_iter(indices(&pick(shape, dims)).map(|index| offset(&inner, &index)));
+    fold(sums, combiner, args, types, |index, positions| {
+        let first = offset(&outer, index);
+        positions.extend(terms.iter().map(|term| first + term));
     })
 }
 
@@ -126,8 +129,9 @@ pub(crate) fn reduce_window(
     types: &[Type],
 ) -> Result<Vec<Literal>> {
     let (shape, taps) = (&args[0].ty().shape, taps(windows));
-    fold(sums, combiner, args, types, |index| {
-        taps.iter().filter_map(|tap| under_window(windows, index, tap, shape)).collect()
+    fold(sums, combiner, args, types, |index, positions| {
+        let under = taps.iter().filter_map(|tap| under_window(windows, index, tap, shape));
+        positions.extend(under.map(|source| position(shape, &source)));
     })
 }
 
@@ -189,7 +193,8 @@ pub(crate) fn scan(
 
 pub(crate) fn sort(dim: usize, comparator: &Graph, args: &[Literal]) -> Result<Vec<Literal>> {
     let precedes = |first: usize, second: usize| {
-        let pairs: Vec<Scalar> = args.iter().flat_map(|x| [x.get(first), x.get(second)]).collect();
+        let pairs = args.iter().flat_map(|x| [x.get(first), x.get(second)]);
+        let pairs: SmallVec<[Scalar; 6]> = pairs.collect();
         Ok(apply(comparator, &pairs)?[0].bits != 0)
     };
     let mut origin = vec![0; args[0].ty().count()];

@@ -8,7 +8,7 @@ use num_complex::Complex64;
 
 use crate::Sums;
 use crate::element::{convert, elementwise, integer, nearest, number};
-use crate::tensor::{elements, indices, position, tabulate, taps, under_window};
+use crate::tensor::{elements, indices, offset, position, tabulate, taps, under_window};
 
 /// The elements of two tensors, in the arithmetic that their products are summed in.
 enum Factors {
@@ -55,11 +55,6 @@ impl Factors {
             }
         }
     }
-}
-
-/// The sum of each coordinate times its step.
-fn offset(steps: &[usize], index: &[usize]) -> usize {
-    steps.iter().zip(index).map(|(step, coordinate)| step * coordinate).sum()
 }
 
 pub(crate) fn dot(sums: Sums, dot: &Dot, lhs: &Literal, rhs: &Literal, ty: &Type) -> Literal {

@@ -1,6 +1,7 @@
 //! Arithmetic on single elements.
 
 use std::cmp::Ordering;
+use std::f64::consts::LN_2;
 
 use fusee_graph::{Binary, Class, DType, Direction, Elementwise, Scalar, Specials, Unary};
 use num_complex::Complex64;
@@ -20,6 +21,7 @@ pub(crate) fn number(x: Scalar) -> Complex64 {
     }
 }
 
+#[inline]
 fn real(x: Scalar) -> f64 {
     x.to_f64().unwrap_or_else(|| integer(x) as f64)
 }
@@ -29,6 +31,13 @@ pub(crate) fn nearest(dtype: DType, z: Complex64) -> Scalar {
     let part = |x| Scalar::from_f64(dtype.real(), x).bits;
     let imaginary = if dtype.is_complex() { part(z.im) << dtype.real().bits() } else { 0 };
     Scalar { dtype, bits: part(z.re) | imaginary }
+}
+
+/// The element for the exact result of arithmetic. Narrow types compute in `f32`, whose underflow
+/// to zero shows only in the one type that has no zero, as a NaN. `ml_dtypes` gives that too.
+fn computed(dtype: DType, exact: f64) -> Scalar {
+    let underflows = dtype == DType::F8E8M0FNU && exact as f32 == 0.0;
+    Scalar::from_f64(dtype, if underflows { 0.0 } else { exact })
 }
 
 fn boolean(value: bool) -> Scalar {
@@ -57,6 +66,19 @@ pub fn elementwise(op: Elementwise, args: &[Scalar]) -> Scalar {
         Elementwise::ReducePrecision { exponent_bits, mantissa_bits } => {
             reduce_precision(x, exponent_bits, mantissa_bits)
         }
+    }
+}
+
+/// The result of `op` on `count` operands, which `operand` gives by their positions.
+pub(crate) fn with_operands(
+    op: Elementwise,
+    count: usize,
+    operand: impl Fn(usize) -> Scalar,
+) -> Scalar {
+    match count {
+        1 => elementwise(op, &[operand(0)]),
+        2 => elementwise(op, &[operand(0), operand(1)]),
+        _ => elementwise(op, &[operand(0), operand(1), operand(2)]),
     }
 }
 
@@ -105,11 +127,11 @@ pub(crate) fn total_order(x: Scalar) -> i128 {
 fn unary(op: Unary, x: Scalar) -> Scalar {
     match (x.dtype.class(), op) {
         (Class::Float, Unary::IsFinite) => boolean(real(x).is_finite()),
-        (Class::Float, _) => Scalar::from_f64(x.dtype, float_unary(op, real(x))),
+        (Class::Float, _) => computed(x.dtype, float_unary(op, real(x))),
         (Class::Complex, Unary::Abs | Unary::Real | Unary::Imag) => {
-            nearest(x.dtype.real(), complex::unary(op, number(x)))
+            nearest(x.dtype.real(), complex_unary(op, number(x)))
         }
-        (Class::Complex, _) => nearest(x.dtype, complex::unary(op, number(x))),
+        (Class::Complex, _) => nearest(x.dtype, complex_unary(op, number(x))),
         _ => Scalar::from_int(x.dtype, integer_unary(op, x)),
     }
 }
@@ -163,8 +185,8 @@ fn binary(op: Binary, x: Scalar, y: Scalar) -> Scalar {
         (Class::Float, Some(dtype)) if op == Binary::Complex => {
             Scalar { dtype, bits: x.bits | y.bits << x.dtype.bits() }
         }
-        (Class::Float, _) => Scalar::from_f64(x.dtype, float_binary(op, real(x), real(y))),
-        (Class::Complex, _) => nearest(x.dtype, complex::binary(op, number(x), number(y))),
+        (Class::Float, _) => computed(x.dtype, float_binary(op, real(x), real(y))),
+        (Class::Complex, _) => nearest(x.dtype, complex_binary(op, number(x), number(y))),
         _ => Scalar::from_int(x.dtype, integer_binary(op, x, y)),
     }
 }
@@ -191,6 +213,58 @@ fn integer_binary(op: Binary, first: Scalar, second: Scalar) -> i128 {
         Binary::ShiftRightArithmetic => x << (128 - width) >> (128 - width) >> shift,
         Binary::ShiftRightLogical => (first.bits >> shift) as i128,
         Binary::Atan2 | Binary::Complex => unreachable!("{} needs floats", op.name()),
+    }
+}
+
+fn complex_unary(op: Unary, z: Complex64) -> Complex64 {
+    match op {
+        Unary::Abs => z.norm().into(),
+        Unary::Neg => -z,
+        Unary::Sign if z == Complex64::ZERO => z,
+        Unary::Sign => z / z.norm(),
+        Unary::Real => z.re.into(),
+        Unary::Imag => z.im.into(),
+        Unary::Sqrt => complex::sqrt(z),
+        Unary::Rsqrt => complex::divide(Complex64::ONE, complex::sqrt(z)),
+        Unary::Cbrt => Complex64::from_polar(z.norm().cbrt(), z.arg() / 3.0),
+        Unary::Exp => z.exp(),
+        Unary::Exp2 => (z * LN_2).exp(),
+        Unary::Expm1 => {
+            let real = z.re.exp_m1() * z.im.cos() - 2.0 * (z.im / 2.0).sin().powi(2);
+            Complex64::new(real, z.exp().im)
+        }
+        Unary::Log => z.ln(),
+        Unary::Log2 => z.ln() / LN_2,
+        Unary::Log1p if z.norm() < 0.5 => {
+            Complex64::new((2.0 * z.re + z.norm_sqr()).ln_1p() / 2.0, (z + 1.0).arg())
+        }
+        Unary::Log1p => (z + 1.0).ln(),
+        Unary::Logistic if z.re < 0.0 => complex::divide(z.exp(), z.exp() + 1.0),
+        Unary::Logistic => complex::divide(Complex64::ONE, (-z).exp() + 1.0),
+        Unary::Sin => z.sin(),
+        Unary::Cos => z.cos(),
+        Unary::Tan => -complex::times_i(complex::tanh(complex::times_i(z))),
+        Unary::Tanh => complex::tanh(z),
+        _ => unreachable!("{} is not defined on complex numbers", op.name()),
+    }
+}
+
+fn complex_binary(op: Binary, x: Complex64, y: Complex64) -> Complex64 {
+    match op {
+        Binary::Add => x + y,
+        Binary::Sub => x - y,
+        Binary::Mul => x * y,
+        Binary::Div => complex::divide(x, y),
+        Binary::Pow if y == Complex64::ZERO || x == Complex64::ONE => Complex64::ONE,
+        Binary::Pow if x == Complex64::ZERO && y.re > 0.0 => Complex64::ZERO,
+        Binary::Pow => (y * x.ln()).exp(),
+        Binary::Max if (x.re, x.im) >= (y.re, y.im) => x,
+        Binary::Min if (x.re, x.im) <= (y.re, y.im) => x,
+        Binary::Max | Binary::Min => y,
+        Binary::Atan2 => -complex::times_i(
+            complex::divide(y + complex::times_i(x), complex::sqrt(x * x + y * y)).ln(),
+        ),
+        _ => unreachable!("{} is not defined on complex numbers", op.name()),
     }
 }
 

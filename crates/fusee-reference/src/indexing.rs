@@ -49,9 +49,9 @@ pub(crate) fn gather(
     tabulate(ty, |index| {
         // An empty table has no element to give.
         let origin = (x.ty().count() > 0)
-            .then(|| origin(dims, shape.len(), starts, &pick(&index, &site_dims), start));
+            .then(|| origin(dims, shape.len(), starts, &pick(index, &site_dims), start));
         match origin.flatten() {
-            Some(origin) => at(x, &offset(origin, &windowed, &pick(&index, &dims.window_dims))),
+            Some(origin) => at(x, &offset(origin, &windowed, &pick(index, &dims.window_dims))),
             None => Scalar::from_int(ty.dtype, 0),
         }
     })

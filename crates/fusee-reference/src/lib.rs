@@ -111,14 +111,9 @@ fn evaluate(
         Op::Iota(dim, ty) => tabulate(ty, |index| {
             convert(Scalar::from_int(DType::I64, index[*dim] as i128), ty.dtype)
         }),
-        Op::Elementwise(op) => {
-            let mut operands = Vec::new();
-            Literal::from_fn(types[0].clone(), |position| {
-                operands.clear();
-                operands.extend(args.iter().map(|arg| arg.get(position)));
-                elementwise(*op, &operands)
-            })
-        }
+        Op::Elementwise(op) => Literal::from_fn(types[0].clone(), |position| {
+            element::with_operands(*op, args.len(), |which| args[which].get(position))
+        }),
         Op::Broadcast { dims, .. } => movement::broadcast(&args[0], dims, &types[0]),
         Op::Reshape(_) => Literal::new(types[0].clone(), args[0].bytes())?,
         Op::Transpose(permutation) => movement::transpose(&args[0], permutation),

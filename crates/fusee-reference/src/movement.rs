@@ -3,12 +3,15 @@
 use fusee_graph::{Dims, Literal, Padding, Range, Scalar, Type, inverse, pick};
 
 use crate::element::integer;
-use crate::tensor::{at, tabulate, unpadded};
+use crate::tensor::{at, locate, tabulate, unpadded};
 
 /// A tensor that reads each coordinate of `x` from its dimension and the result's index.
 fn remap(x: &Literal, ty: &Type, coordinate: impl Fn(usize, &[usize]) -> usize) -> Literal {
-    let dims = 0..x.ty().rank();
-    tabulate(ty, |index| at(x, &dims.clone().map(|dim| coordinate(dim, &index)).collect::<Dims>()))
+    let dims = x.ty().shape.iter().enumerate();
+    let source = |index: &[usize]| {
+        dims.clone().fold(0, |outer, (dim, extent)| outer * extent + coordinate(dim, index))
+    };
+    tabulate(ty, |index| x.get(source(index)))
 }
 
 pub(crate) fn broadcast(x: &Literal, dims: &[usize], ty: &Type) -> Literal {
@@ -32,17 +35,18 @@ pub(crate) fn slice(x: &Literal, ranges: &[Range], ty: &Type) -> Literal {
 }
 
 pub(crate) fn pad(x: &Literal, fill: Scalar, padding: &[Padding], ty: &Type) -> Literal {
+    let shape = &x.ty().shape[..];
     tabulate(ty, |index| {
-        let source: Option<Dims> = (padding.iter().zip(index).zip(&x.ty().shape))
-            .map(|((pad, padded), &extent)| unpadded(padded, pad.low, pad.interior + 1, extent))
-            .collect();
-        source.map_or(fill, |source| at(x, &source))
+        let coordinate = |dim: usize| {
+            unpadded(index[dim], padding[dim].low, padding[dim].interior + 1, shape[dim])
+        };
+        locate(shape, coordinate).map_or(fill, |source| x.get(source))
     })
 }
 
 pub(crate) fn concat(parts: &[Literal], dim: usize, ty: &Type) -> Literal {
-    tabulate(ty, |mut index| {
-        let mut part = 0;
+    tabulate(ty, |index| {
+        let (mut index, mut part) = (Dims::from_slice(index), 0);
         while index[dim] >= parts[part].ty().shape[dim] {
             index[dim] -= parts[part].ty().shape[dim];
             part += 1;
@@ -69,9 +73,7 @@ pub(crate) fn dynamic_update(x: &Literal, update: &Literal, starts: &[Literal]) 
     let block = &update.ty().shape;
     let origin = block_origin(x, block, starts);
     tabulate(x.ty(), |index| {
-        let within: Option<Dims> = (0..block.len())
-            .map(|dim| unpadded(index[dim], origin[dim] as i64, 1, block[dim]))
-            .collect();
-        within.map_or_else(|| at(x, &index), |within| at(update, &within))
+        let within = locate(block, |dim| unpadded(index[dim], origin[dim] as i64, 1, block[dim]));
+        within.map_or_else(|| at(x, index), |within| update.get(within))
     })
 }

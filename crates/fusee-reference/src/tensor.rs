@@ -2,13 +2,15 @@
 
 use fusee_graph::{Dims, Literal, Scalar, Type, Window};
 
-/// The coordinates of a row-major position in `shape`.
-pub(crate) fn coordinates(shape: &[usize], mut position: usize) -> Dims {
-    let mut index = Dims::from_slice(shape);
-    for coordinate in index.iter_mut().rev() {
-        (*coordinate, position) = (position % *coordinate, position / *coordinate);
+/// Moves `index` to the next one of `shape` in row-major order, or from the last to the first.
+fn advance(index: &mut [usize], shape: &[usize]) {
+    for (coordinate, &extent) in index.iter_mut().zip(shape).rev() {
+        *coordinate += 1;
+        if *coordinate < extent {
+            return;
+        }
+        *coordinate = 0;
     }
-    index
 }
 
 /// The row-major position of `index` in `shape`.
@@ -16,9 +18,19 @@ pub(crate) fn position(shape: &[usize], index: &[usize]) -> usize {
     shape.iter().zip(index).fold(0, |outer, (extent, coordinate)| outer * extent + coordinate)
 }
 
+/// The sum of each coordinate times its step.
+pub(crate) fn offset(steps: &[usize], index: &[usize]) -> usize {
+    steps.iter().zip(index).map(|(step, coordinate)| step * coordinate).sum()
+}
+
 /// Every index of `shape`, in row-major order.
 pub(crate) fn indices(shape: &[usize]) -> impl Iterator<Item = Dims> {
-    (0..shape.iter().product()).map(|position| coordinates(shape, position))
+    let mut next = Dims::from_elem(0, shape.len());
+    (0..shape.iter().product()).map(move |_: usize| {
+        let index = Dims::from_slice(&next);
+        advance(&mut next, shape);
+        index
+    })
 }
 
 /// Writes `coordinates` to `index` at `dims`.
@@ -34,15 +46,29 @@ pub(crate) fn elements(x: &Literal) -> impl Iterator<Item = Scalar> {
     (0..x.ty().count()).map(|position| x.get(position))
 }
 
-pub(crate) fn tabulate(ty: &Type, mut element: impl FnMut(Dims) -> Scalar) -> Literal {
-    Literal::from_fn(ty.clone(), |position| element(coordinates(&ty.shape, position)))
+pub(crate) fn tabulate(ty: &Type, mut element: impl FnMut(&[usize]) -> Scalar) -> Literal {
+    let mut index = vec![0; ty.rank()];
+    Literal::from_fn(ty.clone(), |_| {
+        let value = element(&index);
+        advance(&mut index, &ty.shape);
+        value
+    })
 }
 
 /// The element of a dimension of this `extent` that lies at `padded`, once the elements are `step`
 /// apart and follow `low` others.
 pub(crate) fn unpadded(padded: usize, low: i64, step: usize, extent: usize) -> Option<usize> {
     let dilated = usize::try_from(padded as i64 - low).ok()?;
-    (dilated.is_multiple_of(step) && dilated / step < extent).then_some(dilated / step)
+    let (source, rest) = if step == 1 { (dilated, 0) } else { (dilated / step, dilated % step) };
+    (rest == 0 && source < extent).then_some(source)
+}
+
+/// The row-major position in `shape` of the index that has each `coordinate`, if it has them all.
+pub(crate) fn locate(
+    shape: &[usize],
+    coordinate: impl Fn(usize) -> Option<usize>,
+) -> Option<usize> {
+    (0..shape.len()).try_fold(0, |outer, dim| Some(outer * shape[dim] + coordinate(dim)?))
 }
 
 /// The index within `shape` that one `tap` of the window at `index` reads, unless that is padding
