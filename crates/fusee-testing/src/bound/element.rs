@@ -2,14 +2,14 @@
 
 use fusee_graph::{Binary, DType, Direction, Elementwise, Literal, Scalar, Specials, Unary};
 use fusee_reference::elementwise;
-use smallvec::SmallVec;
 
-use super::{Bounded, EXACT, SAME_VALUE, UNKNOWN, accumulator, norm, parts, ulp};
+use super::{Bounded, EXACT, SAME_VALUE, UNKNOWN, accumulator, is_whole, norm, parts, ulp};
 
 /// How far a real function may be off, in units in the last place.
 const FUNCTION_ULPS: f64 = 8.0;
-
-type List<T> = SmallVec<[T; 3]>;
+/// No smaller tensor holds the scores of fused attention.
+const FEWEST_SCORES: usize = 1 << 12;
+const MOST_OPERANDS: usize = 3;
 
 pub(super) fn bound(op: Elementwise, args: &[Bounded], result: Literal) -> Bounded {
     if op == Elementwise::Select {
@@ -21,58 +21,72 @@ pub(super) fn bound(op: Elementwise, args: &[Bounded], result: Literal) -> Bound
     let is_complex = working.is_complex() || args[0].value.ty().dtype.is_complex();
     let lacks_nan =
         result.ty().dtype.float_format().is_some_and(|f| f.specials == Specials::Finite);
+    if !is_complex && !working.is_float() && args.iter().all(Bounded::is_exact) {
+        return Bounded::exact(result);
+    }
     Bounded::computed(result, |position, y| {
-        let x: List<Scalar> = args.iter().map(|arg| arg.value.get(position)).collect();
-        let bounds: List<f64> = args.iter().map(|arg| arg.bound(position)).collect();
+        let (mut x, mut bounds) = ([y; MOST_OPERANDS], [EXACT; MOST_OPERANDS]);
+        for (which, arg) in args.iter().enumerate() {
+            (x[which], bounds[which]) = (arg.value.get(position), arg.bound(position));
+        }
+        let (x, bounds) = (&x[..args.len()], &bounds[..args.len()]);
         if bounds.contains(&UNKNOWN) {
             return UNKNOWN;
         }
         if is_complex {
-            return complex(op, &x, &bounds, y);
+            return complex(op, x, bounds, y);
         }
         let exact = bounds.iter().all(|&bound| bound == EXACT);
-        let bound =
-            own(op, &x, y, working) + if exact { EXACT } else { spread(op, &x, &bounds, y) };
+        let bound = own(op, x, y, working) + if exact { EXACT } else { spread(op, x, bounds, y) };
         // Without a NaN of its own, a type gives a zero of either sign for one.
         if lacks_nan && norm(y) == 0.0 { bound.max(SAME_VALUE) } else { bound }
     })
 }
 
-/// `result`, allowing that an epilogue skips the rounding of `op` and adds its terms in any order.
-pub(super) fn in_epilogue(op: Elementwise, args: &[Bounded], result: &Bounded) -> Bounded {
-    if !matches!(op, Elementwise::Binary(Binary::Add | Binary::Sub | Binary::Mul)) {
-        return result.clone();
-    }
+/// `result`, allowing that the rounding of `op` and of its operands is skipped. An epilogue does
+/// that, and adds its terms in any order. A sweep also moves divisions and conversions.
+pub(super) fn after_product(op: Elementwise, args: &[Bounded], result: Bounded) -> Bounded {
+    let (is_sum, coarsest) = match op {
+        Elementwise::Binary(Binary::Add | Binary::Sub) => (true, result.value.ty().dtype),
+        Elementwise::Binary(Binary::Mul) => (false, result.value.ty().dtype),
+        Elementwise::Binary(Binary::Div) | Elementwise::Convert(_)
+            if result.value.ty().count() >= FEWEST_SCORES && !args[0].is_exact() =>
+        {
+            let dtypes = [&args[0], &result].map(|x| x.value.ty().dtype);
+            (false, std::cmp::min_by_key(dtypes[0], dtypes[1], |dtype| dtype.bits()))
+        }
+        _ => return result,
+    };
     Bounded::computed(result.value.clone(), |position, y| {
-        let sizes = [norm(args[0].value.get(position)), norm(args[1].value.get(position)), norm(y)];
-        let is_product = op == Elementwise::Binary(Binary::Mul);
-        let rounding = ulp(y.dtype, if is_product { sizes[2] } else { sizes[0] + sizes[1] });
-        let is_exact = rounding < 1.0 && sizes.iter().all(|size| size.fract() == 0.0);
+        let [a, b] = [0, args.len() - 1].map(|which| norm(args[which].value.get(position)));
+        let rounding = ulp(coarsest, if is_sum { a + b } else { norm(y) });
+        let is_exact = rounding < 1.0 && [a, b, norm(y)].into_iter().all(is_whole);
         result.bound(position) + if is_exact { EXACT } else { 2.0 * rounding }
     })
 }
 
 /// What a real operation on exact operands may be off by.
 fn own(op: Elementwise, x: &[Scalar], y: Scalar, working: DType) -> f64 {
-    use Unary::{
-        Cbrt, Cos, Erf, Exp, Exp2, Expm1, Log, Log1p, Log2, Logistic, Rsqrt, Sin, Tan, Tanh,
-    };
+    use Binary::{Add, Div, Max, Min, Mul, Rem, Sub};
+    use Unary::{Abs, Ceil, Floor, Imag, Neg, Real, RoundAway, RoundEven, Sign, Sqrt};
     let value = parts(y)[0];
     match op {
         _ if !y.dtype.is_float() => EXACT,
         // Contraction skips the rounding of a product.
-        Elementwise::Binary(Binary::Mul) if y.dtype == working => {
+        Elementwise::Binary(Mul) if y.dtype == working => {
             let (a, b) = (parts(x[0])[0], parts(x[1])[0]);
             let is_exact = !a.is_finite() || !b.is_finite() || a.mul_add(b, -value) == 0.0;
             if is_exact { EXACT } else { ulp(y.dtype, value.abs()) }
         }
         _ if !value.is_finite() => EXACT,
         Elementwise::Fma if y.dtype != working => ulp(y.dtype, value.abs()),
-        Elementwise::Binary(Binary::Pow | Binary::Atan2)
+        Elementwise::Binary(Add | Sub | Mul | Div | Rem | Max | Min)
         | Elementwise::Unary(
-            Rsqrt | Cbrt | Exp | Exp2 | Expm1 | Log | Log2 | Log1p | Logistic | Sin | Cos | Tan
-            | Tanh | Erf,
-        ) => FUNCTION_ULPS * ulp(working, value.abs()) + ulp(y.dtype, value.abs()),
+            Abs | Neg | Sign | Ceil | Floor | RoundEven | RoundAway | Real | Imag | Sqrt,
+        ) => EXACT,
+        Elementwise::Binary(_) | Elementwise::Unary(_) => {
+            FUNCTION_ULPS * ulp(working, value.abs()) + ulp(y.dtype, value.abs())
+        }
         _ => EXACT,
     }
 }
@@ -84,12 +98,16 @@ fn spread(op: Elementwise, x: &[Scalar], bounds: &[f64], y: Scalar) -> f64 {
         return UNKNOWN;
     }
     let value = parts(y)[0];
+    // The ends of each operand's range, and a bit for each operand whose ends differ.
+    let (mut ends, mut ranging) = ([[y; 2]; MOST_OPERANDS], 0);
+    for (which, (&x, &bound)) in x.iter().zip(bounds).enumerate() {
+        let moved = |step: f64| Scalar::from_f64(x.dtype, parts(x)[0] + step);
+        ends[which] = if bound == EXACT { [x; 2] } else { [moved(bound), moved(-bound)] };
+        ranging |= usize::from(ends[which][0] != ends[which][1]) << which;
+    }
     let distance = |corner: usize| {
-        let moved = x.iter().zip(bounds).enumerate().map(|(which, (&x, &bound))| {
-            let step = if corner >> which & 1 == 0 { bound } else { -bound };
-            if bound == EXACT { x } else { Scalar::from_f64(x.dtype, parts(x)[0] + step) }
-        });
-        let other = elementwise(op, &moved.collect::<List<Scalar>>());
+        let moved: [_; MOST_OPERANDS] = std::array::from_fn(|at| ends[at][corner >> at & 1]);
+        let other = elementwise(op, &moved[..x.len()]);
         match parts(other)[0] {
             _ if other == y => EXACT,
             _ if !y.dtype.is_float() => UNKNOWN,
@@ -99,7 +117,7 @@ fn spread(op: Elementwise, x: &[Scalar], bounds: &[f64], y: Scalar) -> f64 {
         }
     };
     let least = if y.dtype.is_float() && value == 0.0 { SAME_VALUE } else { EXACT };
-    (0..1 << x.len()).map(distance).fold(least, f64::max)
+    (0..=ranging).filter(|corner| corner & !ranging == 0).map(distance).fold(least, f64::max)
 }
 
 fn smooth(op: Elementwise, x: &[Scalar], bounds: &[f64]) -> bool {
@@ -113,6 +131,10 @@ fn smooth(op: Elementwise, x: &[Scalar], bounds: &[f64]) -> bool {
         Elementwise::Binary(Binary::Rem) | Elementwise::Unary(Unary::Tan) => same_values,
         Elementwise::Unary(Unary::Sin | Unary::Cos) => bounds[0] < 0.1,
         Elementwise::Binary(Binary::Div) => clear_of_zero(1),
+        // A negative number has a power at each whole exponent, and none between.
+        Elementwise::Binary(Binary::Pow) if parts(x[0])[0].is_sign_negative() => {
+            clear_of_zero(0) && bounds[1] <= SAME_VALUE
+        }
         Elementwise::Binary(Binary::Pow | Binary::Atan2) => clear_of_zero(0) && clear_of_zero(1),
         Elementwise::Convert(DType::Bool) => same_values || clear_of_zero(0),
         _ => true,

@@ -3,13 +3,16 @@
 //! To learn which elements meet, the operation itself is run again as a sum of `f64` measures of
 //! its operands: their sizes, their bounds, or ones.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use fusee_graph::{
     Binary, Builder, DType, Elementwise, Graph, Linalg, Literal, Op, Routine, Scalar, Type,
 };
 
-use super::{Bounded, EXACT, SAME_VALUE, UNKNOWN, accumulator, float, norm, parts, reference, ulp};
+use super::{
+    Bounded, EXACT, SAME_VALUE, UNKNOWN, accumulator, float, is_whole, norm, parts, reference, ulp,
+};
 
 pub(super) struct Operands<'a> {
     pub(super) args: &'a [Bounded],
@@ -104,9 +107,9 @@ fn sum(summing: &Op, operands: &Operands, kept_in: DType, zero: f64, result: Lit
         |x: Scalar| parts(x).map(f64::abs).iter().filter(|x| multiplies || x.is_finite()).sum();
     let sizes = operands.run(summing, |x, _| size(x));
     let whole = operands.all(|x, bound| {
-        bound <= SAME_VALUE && parts(x).iter().all(|x| !x.is_finite() || x.fract() == 0.0)
+        bound <= SAME_VALUE && parts(x).iter().all(|x| !x.is_finite() || is_whole(*x))
     });
-    let terms = operands.run(summing, |_, _| 1.0);
+    let terms = LazyCell::new(|| operands.run(summing, |_, _| 1.0));
     let widened = match operands.are_exact() {
         true => sizes.clone(),
         false => operands.run(summing, |x, bound| size(x) + 2.0 * bound),
@@ -118,12 +121,12 @@ fn sum(summing: &Op, operands: &Operands, kept_in: DType, zero: f64, result: Lit
         let (size, widest) = (float(&sizes, i), float(&widened, i));
         match () {
             _ if widest.is_nan() || widest >= greatest / 2.0 => UNKNOWN,
-            // An epilogue skips the rounding of a product to its own type.
-            _ if whole
-                && ulp(kept_in, size) < 1.0
-                && !(multiplies && ulp(y.dtype, norm(y)) >= 1.0) =>
-            {
-                if y.dtype.is_complex() || norm(y) == 0.0 { zero } else { EXACT }
+            _ if whole && ulp(kept_in, size) < 1.0 => {
+                if y.dtype.is_complex() || norm(y) == 0.0 {
+                    zero
+                } else {
+                    EXACT
+                }
             }
             _ => {
                 let bound = widest - size + (float(&terms, i) + 4.0) * ulp(kept_in, widest);

@@ -7,6 +7,8 @@
 mod element;
 mod many;
 
+use std::sync::Arc;
+
 use fusee_graph::{Class, DType, Graph, Literal, Op, Routine, Scalar, Type};
 
 /// The bound of an element that must have the same bits, unless it is a NaN.
@@ -22,14 +24,14 @@ const UNKNOWN: f64 = f64::INFINITY;
 pub struct Bounded {
     value: Literal,
     /// Empty if every element is exact.
-    bounds: Vec<f64>,
-    /// Whether it comes from a product by steps that might all be the product's epilogue.
+    bounds: Arc<[f64]>,
+    /// Whether it comes from a product by steps that might all be its epilogue, or in a sweep.
     follows_product: bool,
 }
 
 impl Bounded {
     pub(crate) fn exact(value: Literal) -> Bounded {
-        Bounded { value, bounds: Vec::new(), follows_product: false }
+        Bounded { value, bounds: Arc::default(), follows_product: false }
     }
 
     /// `bound` is asked about each position and the element there.
@@ -40,7 +42,7 @@ impl Bounded {
         if bounds.iter().all(|&bound| bound == EXACT) {
             bounds.clear();
         }
-        Bounded { value, bounds, follows_product: false }
+        Bounded { value, bounds: bounds.into(), follows_product: false }
     }
 
     /// For the result of arithmetic, which may overflow and which makes NaNs of any sign.
@@ -87,6 +89,9 @@ impl Bounded {
         if actual.ty() != ty {
             return Some(format!("{} instead of {ty}", actual.ty()));
         }
+        if *actual == self.value {
+            return None;
+        }
         let mut wrong =
             (0..ty.count()).filter(|&i| !close(actual.get(i), self.value.get(i), self.bound(i)));
         let first = wrong.next()?;
@@ -116,9 +121,20 @@ fn close(actual: Scalar, expected: Scalar, bound: f64) -> bool {
 }
 
 /// The real and imaginary parts of any number.
+#[inline]
 fn parts(x: Scalar) -> [f64; 2] {
     let real = |x: Scalar| x.to_f64().unwrap_or_else(|| x.to_int().unwrap_or_default() as f64);
-    x.parts().map_or_else(|| [real(x), 0.0], |parts| parts.map(real))
+    match x.dtype {
+        // Most of a run's time goes to these two.
+        DType::F32 => [f32::from_bits(x.bits as u32).into(), 0.0],
+        DType::F64 => [f64::from_bits(x.bits as u64), 0.0],
+        _ => x.parts().map_or_else(|| [real(x), 0.0], |parts| parts.map(real)),
+    }
+}
+
+/// Whether `x` is a whole number that a sum could hold exactly.
+fn is_whole(x: f64) -> bool {
+    x as i64 as f64 == x
 }
 
 /// The sum of the sizes of the parts.
@@ -127,6 +143,7 @@ fn norm(x: Scalar) -> f64 {
 }
 
 /// At least the distance between neighbouring values of `dtype` around a magnitude.
+#[inline]
 fn ulp(dtype: DType, magnitude: f64) -> f64 {
     dtype.real().float_format().map_or(0.0, |format| {
         let least = format.decode(1).max(2.0 * SAME_VALUE);
@@ -174,18 +191,24 @@ fn apply(op: &Op, args: &[Bounded]) -> Vec<Bounded> {
             unless_in_doubt(args[0].is_exact(), run(&branches[index], &args[1..]))
         }
         Op::Call(callee) => run(callee, args),
-        Op::Barrier => args.to_vec(),
+        Op::Barrier => {
+            args.iter().map(|arg| Bounded { follows_product: false, ..arg.clone() }).collect()
+        }
         _ => {
             let values: Vec<Literal> = args.iter().map(|arg| arg.value.clone()).collect();
-            let mut results = bound(op, args, reference(op, &values));
             let follows = op.regions().is_empty() && args.iter().any(|arg| arg.follows_product);
-            for result in results.iter_mut().filter(|result| result.value.ty().dtype.is_float()) {
-                if let (true, Op::Elementwise(op)) = (follows, op) {
-                    *result = element::in_epilogue(*op, args, result);
+            let widen = |mut result: Bounded| {
+                // Neither libraries nor sweeps work in the floats of 8 bits and fewer.
+                let dtype = result.value.ty().dtype;
+                if dtype.is_float() && dtype.bits() >= 16 {
+                    if let (true, Op::Elementwise(op)) = (follows, op) {
+                        result = element::after_product(*op, args, result);
+                    }
+                    result.follows_product = follows || matches!(op, Op::Dot(_) | Op::Conv(_));
                 }
-                result.follows_product = follows || matches!(op, Op::Dot(_) | Op::Conv(_));
-            }
-            results
+                result
+            };
+            bound(op, args, reference(op, &values)).into_iter().map(widen).collect()
         }
     }
 }

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use super::{Generator, Scale, indexing};
 
 /// The region that `body` builds from parameters of these types; `None` if that nests too deeply.
-fn region(
+pub(super) fn region(
     g: &mut Generator,
     types: &[Type],
     body: impl FnOnce(&mut Generator, &[Value]) -> Values,

@@ -5,10 +5,12 @@
 //! often suit each other and fuse.
 
 mod arithmetic;
+mod attention;
 mod combining;
 mod control;
 mod data;
 mod indexing;
+mod loops;
 mod products;
 mod views;
 
@@ -82,9 +84,14 @@ const RECIPES: &[(&str, usize, Recipe)] = &[
     ("convolution", 3, products::convolution),
     ("fft", 1, products::fft),
     ("linalg", 1, products::linalg),
+    ("attention", 1, attention::attention),
     ("while", 5, control::repeat),
     ("scan", 3, control::scan),
     ("batched_while", 2, control::batched),
+    ("stencil", 1, loops::stencil),
+    ("recurrent", 1, loops::recurrent),
+    ("iterated", 1, loops::iterated),
+    ("stack", 1, loops::stack),
     ("case", 2, control::case),
     ("call", 1, control::call),
     ("barrier", 1, control::barrier),

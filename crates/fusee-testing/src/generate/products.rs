@@ -47,7 +47,12 @@ pub(super) fn dot(g: &mut Generator) -> Option<Values> {
         dot.batch.reverse();
         dot.contracted.reverse();
     }
-    g.add(Op::Dot(Box::new(dot)), &args)
+    let (batch, left) = (dot.batch[0].len(), dot.free(0, g.b.ty(args[0]).rank()).len());
+    let product = g.add(Op::Dot(Box::new(dot)), &args)?[0];
+    // A gradient is often a product with its two sides swapped.
+    let mut order: Dims = (0..g.b.ty(product).rank()).collect();
+    order[batch..].rotate_left(if g.random.one_in(4) { left } else { 0 });
+    one(g.b.transpose(product, &order))
 }
 
 /// A product or a convolution, and then some of what a library can do with the sums.

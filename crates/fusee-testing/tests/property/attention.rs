@@ -10,6 +10,7 @@ use fusee_runtime::{Pool, Queue};
 use fusee_sim_device::{Arch, BUSY, SimulatedGpu};
 use fusee_testing::Case;
 
+use crate::back_ends::INSTRUCTION_SETS;
 use crate::device;
 use crate::guarded::Guarded;
 
@@ -87,7 +88,7 @@ fn check(dtype: DType, width: usize, reach: i128, tolerance: f64) {
             Queue::new(Cpu::new(Some(2), Some(isa)).ok()?.with_memory(Pool::new(Guarded::End))),
         ))
     };
-    let cpus = ["avx2", "avx512"].into_iter().filter_map(cpu);
+    let cpus = INSTRUCTION_SETS.into_iter().filter_map(cpu);
     for (mut target, queue) in cpus.chain([Arch::SM_80, Arch::SM_90].map(card)) {
         target.attention.enough = 1;
         let kernels = fusee_plan::plan(&case.program, &target).unwrap().kernels;

@@ -1,10 +1,18 @@
 //! Memory in which every buffer lies between two pages that fault when they are touched.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
 use fusee_runtime::{Address, MemorySource, Result};
 
 const PAGE: usize = 4096;
 /// The least alignment that a device promises its kernels.
 const ALIGNMENT: usize = 16;
+/// What is read before it is written, or after it is freed, is a NaN.
+const UNDEFINED: u8 = 0xff;
+
+/// The short mappings that are free, by their open pages. Mapping costs more than most programs do.
+static SPARE: Mutex<[VecDeque<Address>; 16]> = Mutex::new([const { VecDeque::new() }; 16]);
 
 /// Which end of each buffer touches its guard page.
 #[derive(Clone, Copy)]
@@ -27,18 +35,11 @@ impl MemorySource for Guarded {
     }
 
     fn acquire(&self, bytes: usize) -> Result<Option<Address>> {
-        let (usable, kind) = (bytes.next_multiple_of(PAGE), libc::MAP_PRIVATE | libc::MAP_ANON);
-        // SAFETY: the mapping is new, and all that is opened and filled lies within it.
-        let start = unsafe {
-            let guard =
-                libc::mmap(std::ptr::null_mut(), usable + 2 * PAGE, libc::PROT_NONE, kind, -1, 0);
-            assert_ne!(guard, libc::MAP_FAILED);
-            let start = guard.add(PAGE);
-            assert_eq!(libc::mprotect(start, usable, libc::PROT_READ | libc::PROT_WRITE), 0);
-            // What is read before it is written is a NaN.
-            start.cast::<u8>().write_bytes(0xff, usable);
-            start as Address
-        };
+        let pages = bytes.div_ceil(PAGE);
+        let spare = SPARE.lock().unwrap().get_mut(pages).and_then(VecDeque::pop_front);
+        let (start, usable) = (spare.unwrap_or_else(|| map(pages * PAGE)), pages * PAGE);
+        // SAFETY: these pages are open, and nothing else uses them.
+        unsafe { (start as *mut u8).write_bytes(UNDEFINED, usable) };
         Ok(Some(match self {
             Guarded::Start => start,
             Guarded::End => start + usable - bytes.next_multiple_of(ALIGNMENT),
@@ -46,10 +47,28 @@ impl MemorySource for Guarded {
     }
 
     unsafe fn release(&self, address: Address, bytes: usize) {
-        let guard = address / PAGE * PAGE - PAGE;
-        // SAFETY: this is the whole mapping that `acquire` made, and the caller is done with it.
-        unsafe {
-            libc::munmap(guard as *mut libc::c_void, bytes.next_multiple_of(PAGE) + 2 * PAGE)
-        };
+        let (start, pages) = (address / PAGE * PAGE, bytes.div_ceil(PAGE));
+        // SAFETY: these are the open pages of a mapping that `map` made, and the caller is done
+        // with them.
+        unsafe { (start as *mut u8).write_bytes(UNDEFINED, pages * PAGE) };
+        if let Some(spare) = SPARE.lock().unwrap().get_mut(pages) {
+            return spare.push_back(start);
+        }
+        // SAFETY: likewise, and the guard pages belong to that mapping.
+        unsafe { libc::munmap((start - PAGE) as *mut libc::c_void, (pages + 2) * PAGE) };
+    }
+}
+
+/// The start of `usable` new bytes between two guard pages.
+fn map(usable: usize) -> Address {
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
+    // SAFETY: the mapping is new, and all that is opened lies within it.
+    unsafe {
+        let guard =
+            libc::mmap(std::ptr::null_mut(), usable + 2 * PAGE, libc::PROT_NONE, kind, -1, 0);
+        assert_ne!(guard, libc::MAP_FAILED);
+        let start = guard.add(PAGE);
+        assert_eq!(libc::mprotect(start, usable, libc::PROT_READ | libc::PROT_WRITE), 0);
+        start as Address
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! `FUSEE_TEST_SEEDS=1000..5000` runs those seeds instead of the usual few, and
 //! `FUSEE_TEST_SCALE=large` (or `small`, `medium`) gives them all one scale. A failure names its
-//! seed, and shows the smallest program found that still fails.
+//! seed, and shows the smallest program found that still fails. `examples/random.rs` makes long runs.
 
 mod attention;
+mod back_ends;
 mod device;
 mod guarded;
 mod loops;
@@ -12,17 +13,15 @@ mod products;
 mod regressions;
 mod stepper;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use fusee_cpu::Cpu;
-use fusee_plan::switches::{Optional, without};
-use fusee_plan::{Splitting, Tallying, Target};
-use fusee_runtime::{Pool, Queue};
-use fusee_sim_device::{BUSY, SimulatedGpu};
+use fusee_plan::Target;
+use fusee_plan::switches::{Optional, limited_to};
 use fusee_testing::{Bounded, Case, Scale};
 
-use crate::guarded::Guarded;
+use crate::back_ends::{BackEnd, INSTRUCTION_SETS, scale, varied};
 
 /// The seeds that run by default.
 const SEEDS: Range<u64> = 0..100;
@@ -39,38 +38,8 @@ fn seeds() -> Range<u64> {
     range.expect("FUSEE_TEST_SEEDS has the form 1000..5000")
 }
 
-fn scale(seed: u64) -> Scale {
-    match std::env::var("FUSEE_TEST_SCALE").as_deref() {
-        Ok("small") => Scale::Small,
-        Ok("medium") => Scale::Medium,
-        Ok("large") => Scale::Large,
-        Ok(other) => panic!("FUSEE_TEST_SCALE is small, medium or large, not {other}"),
-        Err(_) if seed % 50 == 49 => Scale::Large,
-        Err(_) if seed % 5 == 3 => Scale::Medium,
-        Err(_) => Scale::Small,
-    }
-}
-
-/// `target` as it is for even seeds. For odd ones its thresholds are so low that small programs
-/// take the paths of large ones.
-fn varied(target: &Target, seed: u64) -> Target {
-    if seed.is_multiple_of(2) || scale(seed) == Scale::Large {
-        return target.clone();
-    }
-    let eager = Splitting { enough: 64, small: 8, shared: 0, length: 3, elements: 1 };
-    Target {
-        rows: eager,
-        columns: eager,
-        tallying: Tallying { narrowest: 2, pieces: 1, ..target.tallying },
-        generated_product: 16,
-        unrolled_linalg: 2,
-        resident_work: 64,
-        ..target.clone()
-    }
-}
-
-/// Holds `run`, which is also told the seed, to the reference on every seed.
-fn check(run: impl Fn(&Case, u64) -> Result<Vec<fusee_graph::Literal>, String>) {
+/// Holds a back end to the reference on every seed.
+fn check(run: BackEnd) {
     let fails = |&seed: &u64| {
         // A crash cannot be caught, but with `--nocapture` this shows where it was.
         println!("seed {seed}");
@@ -96,60 +65,48 @@ fn most_elements_of_most_results_are_really_checked() {
 }
 
 #[test]
+fn every_optional_pass_finds_work() {
+    let mut passes = BTreeSet::new();
+    for seed in (1..4000).step_by(2) {
+        let case = Case::generate(seed, Scale::Medium);
+        let target = varied(if seed % 3 == 0 { &Target::GPU } else { &Target::CPU }, seed);
+        let (_, rewrites) = limited_to(usize::MAX, || fusee_plan::plan(&case.program, &target));
+        passes.extend(rewrites.iter().map(|rewrite| rewrite.pass.to_string()));
+        if passes.len() == Optional::ALL.len() {
+            return;
+        }
+    }
+    panic!("of the optional passes, programs reach only {passes:?}");
+}
+
+#[test]
 fn plans_for_cpus() {
-    check(|case, seed| stepper::by_graphs(case, &varied(&Target::CPU, seed)));
+    check(back_ends::open("cpu-plans").unwrap());
 }
 
 #[test]
 fn plans_without_some_optional_passes() {
-    check(|case, seed| {
-        let is_off = |at: &usize| seed.wrapping_mul(0x9e37_79b9) >> (at + 8) & 1 == 1;
-        let off =
-            Vec::from_iter((0..Optional::ALL.len()).filter(is_off).map(|at| Optional::ALL[at].0));
-        let target = varied(if seed % 3 == 0 { &Target::GPU } else { &Target::CPU }, seed);
-        without(&off, || stepper::by_graphs(case, &target))
-    });
+    check(back_ends::open("fewer-passes").unwrap());
 }
 
 #[test]
 fn plans_for_gpus() {
-    check(|case, seed| stepper::by_graphs(case, &varied(&Target::GPU, seed)));
+    check(back_ends::open("gpu-plans").unwrap());
 }
 
 #[test]
 fn lanes_of_every_width() {
-    check(|case, seed| {
-        let width = 4 << (seed / 2 % 4);
-        stepper::by_lanes(case, &varied(&Target::CPU, seed), width)
-    });
+    check(back_ends::open("lanes").unwrap());
 }
 
 #[test]
 fn machine_code_gives_the_same_bits_on_any_number_of_threads() {
-    let on = |isa| {
-        [(1, Guarded::End), (3, Guarded::Start)].map(|(threads, memory)| {
-            let cpu = Cpu::new(Some(threads), Some(isa)).ok()?;
-            Some(Queue::new(cpu.with_memory(Pool::new(memory))))
-        })
-    };
-    let present: Vec<_> =
-        ["avx2", "avx512"].map(on).into_iter().filter_map(|[a, b]| a.zip(b)).collect();
+    let present = Vec::from_iter(INSTRUCTION_SETS.into_iter().filter_map(back_ends::open));
     assert!(!present.is_empty(), "this processor has no supported instruction set");
-    for (alone, together) in present {
-        check(|case, seed| {
-            let target = varied(&Target::CPU, seed);
-            let run = |queue| device::run(case, &target, queue).map_err(|error| error.to_string());
-            let (first, second) = (run(&alone)?, run(&together)?);
-            if first == second { Ok(first) } else { Err("the threads change the results".into()) }
-        });
-    }
+    present.into_iter().for_each(check);
 }
 
 #[test]
 fn ptx_in_the_simulator() {
-    let cards = [BUSY, 1, 64].map(|busy| Queue::new(SimulatedGpu::new(busy)));
-    check(|case, seed| {
-        let card = &cards[seed as usize % cards.len()];
-        device::run(case, &varied(&Target::GPU, seed), card).map_err(|error| error.to_string())
-    });
+    check(back_ends::open("ptx").unwrap());
 }

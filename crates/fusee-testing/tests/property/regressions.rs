@@ -5,7 +5,8 @@ use fusee_runtime::Queue;
 use fusee_sim_device::SimulatedGpu;
 use fusee_testing::Case;
 
-use crate::{device, varied};
+use crate::back_ends::varied;
+use crate::device;
 
 /// Checks the function with this signature and body.
 #[track_caller]
@@ -43,6 +44,18 @@ fn nan_is_not_the_zero_of_a_type_that_has_none() {
           %sum = stablehlo.add %x, %nan : tensor<16xf8E8M0FNU>
           %rest = stablehlo.subtract %x, %nan : tensor<16xf8E8M0FNU>
           return %sum, %rest : tensor<16xf8E8M0FNU>, tensor<16xf8E8M0FNU>
+        }",
+    );
+}
+
+#[test]
+fn padding_may_push_its_operand_further_than_an_index_reaches() {
+    check(
+        "(%x: tensor<2x1024xi32>, %fill: tensor<i32>) -> tensor<2x1024xi32> {
+          %y = stablehlo.pad %x, %fill, low = [-36028797018963968, 0],
+            high = [36028797018963968, 0], interior = [0, 0]
+            : (tensor<2x1024xi32>, tensor<i32>) -> tensor<2x1024xi32>
+          return %y : tensor<2x1024xi32>
         }",
     );
 }
@@ -183,4 +196,18 @@ fn a_complex_element_that_no_window_selects_keeps_its_negative_zero() {
           return %y : tensor<17xcomplex<f32>>
         }"#,
     );
+}
+
+#[test]
+fn a_product_that_underflows_to_zero_is_nan_in_a_type_that_has_no_zero() {
+    // `ml_dtypes` gives these too: 2^-140 rounds to the least value, and 2^-160 is zero in `f32`.
+    let function = "() -> tensor<2xf8E8M0FNU> {
+          %tiny = stablehlo.constant dense<[0x39, 0x2F]> : tensor<2xf8E8M0FNU>
+          %x = stablehlo.optimization_barrier %tiny : tensor<2xf8E8M0FNU>
+          %square = stablehlo.multiply %x, %x : tensor<2xf8E8M0FNU>
+          return %square : tensor<2xf8E8M0FNU>
+        }";
+    let program = fusee_import::read(format!("func.func @main{function}").as_bytes()).unwrap();
+    assert_eq!(fusee_reference::run(&program.graph, &[]).unwrap()[0].bytes(), [0x00, 0xFF]);
+    check(function);
 }

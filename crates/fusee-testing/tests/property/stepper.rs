@@ -2,6 +2,7 @@
 
 use fusee_graph::{Literal, Type};
 use fusee_kernel::lane::{self, Machine};
+use fusee_plan::switches::{Optional, without};
 use fusee_plan::{Base, Fused, Inline, Kernel, POLL, Place, Plan, Resident, Step, Target};
 use fusee_testing::Case;
 
@@ -14,9 +15,11 @@ type Memory = [Vec<u8>];
 /// Runs a kernel, given its number, its arguments and the steps that it may call.
 type Launch<'a> = dyn Fn(&Stepper, &mut Memory, usize, &[Place], &[Step]) -> Outcome + 'a;
 
-/// Runs each fused group in the reference, which puts the planner alone to the test.
+/// Runs each fused group in the reference, which puts the planner alone to the test. The reference
+/// has no sweeps.
 pub fn by_graphs(case: &Case, target: &Target) -> Outcome<Vec<Literal>> {
-    let plan = fusee_plan::plan(&case.program, target).map_err(|error| error.to_string())?;
+    let plan = without(&[Optional::Attention], || fusee_plan::plan(&case.program, target));
+    let plan = plan.map_err(|error| error.to_string())?;
     let launch: &Launch = &|stepper, memory, kernel, args, calls| match &plan.kernels[kernel] {
         Kernel::Fused(fused) => stepper.fused(memory, fused, args),
         Kernel::Resident(resident) => stepper.resident(memory, resident, args, calls),
