@@ -1,5 +1,8 @@
 //! Internal to Fusee: machine code for CPUs.
 
+// Only the tests run the code that this crate makes.
+#![cfg_attr(not(test), forbid(unsafe_code))]
+
 mod allocate;
 mod code;
 mod interleave;
