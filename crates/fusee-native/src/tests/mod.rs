@@ -16,17 +16,24 @@ use fusee_kernel::lane::{self, Access, Base, Builder, Function, Kind, Reg, Relat
 use crate::{Entry, Host, Isa, assemble};
 use pages::Pages;
 
-const ISAS: [Isa; 2] = [Isa::Avx2, Isa::Avx512];
+const ISAS: [Isa; 3] = [Isa::Avx2, Isa::Avx512, Isa::Neon];
 const NUMBERS: [Kind; 4] = [Kind::I32, Kind::I64, Kind::F32, Kind::F64];
 
 /// The call that the host answers by ending the function.
 const STOP: u32 = 99;
 
+#[cfg(target_arch = "aarch64")]
+fn can_run(isa: Isa) -> bool {
+    isa == Isa::Neon
+}
+
+#[cfg(target_arch = "x86_64")]
 fn can_run(isa: Isa) -> bool {
     use std::arch::is_x86_feature_detected as has;
     match isa {
         Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c") && has!("bmi2"),
         Isa::Avx512 => has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq"),
+        Isa::Neon => false,
     }
 }
 
@@ -37,7 +44,7 @@ struct Recorder {
     calls: RefCell<Vec<u32>>,
 }
 
-unsafe extern "sysv64" fn record(host: *const Host, number: u32) -> u32 {
+unsafe extern "C" fn record(host: *const Host, number: u32) -> u32 {
     #[repr(align(16))]
     struct Aligned([u8; 16]);
     // SAFETY: the host is the first field of a `Recorder` that outlives the call.
@@ -47,12 +54,24 @@ unsafe extern "sysv64" fn record(host: *const Host, number: u32) -> u32 {
     recorder.calls.borrow_mut().push(number + 1000 * misalignment as u32);
     // SAFETY: it writes only registers that the convention lets a callee write.
     unsafe {
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+            "mov x\\n, #-1",
+            "movi v\\n\\().16b, #1",
+            ".endr",
+            ".irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31",
+            "movi v\\n\\().16b, #1",
+            ".endr",
+            clobber_abi("C"),
+        );
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!(
             "vzeroall",
             ".irp name, rcx, rdx, rsi, rdi, r8, r9, r10, r11",
             "mov \\name, -1",
             ".endr",
-            clobber_abi("sysv64"),
+            clobber_abi("C"),
         );
     }
     u32::from(number == STOP)

@@ -2,7 +2,8 @@
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
 
-const PAGE: usize = 4096;
+/// The largest page of any system.
+const PAGE: usize = 64 << 10;
 
 /// Bytes in a mapping of their own, whose first and last pages cannot be touched.
 pub struct Pages {
@@ -23,7 +24,7 @@ impl Pages {
     }
 
     fn new(bytes: &[u8], at_end: bool, protection: i32) -> Pages {
-        let (length, inner) = (bytes.len(), bytes.len().next_multiple_of(PAGE));
+        let (length, inner) = (bytes.len(), bytes.len().max(1).next_multiple_of(PAGE));
         let (mapped, flags) = (inner + 2 * PAGE, MAP_PRIVATE | MAP_ANONYMOUS);
         // SAFETY: everything that is written or protected lies inside the new mapping.
         unsafe {

@@ -3,15 +3,17 @@
 use fusee_kernel::lane::{Access, Binary, Builder, Kind, Reg, Regs, Relation};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
-use super::{ISAS, plain};
+use super::plain;
 use crate::{Isa, assemble};
 
-/// The instructions of a loop of 100 trips that carries `inits`, whose results are then stored.
-fn inner_loop(
+const X86: [Isa; 2] = [Isa::Avx2, Isa::Avx512];
+
+/// The code of a loop of 100 trips that carries `inits`, whose results are then stored.
+fn counted_loop(
     isa: Isa,
     inits: impl FnOnce(&mut Builder) -> Vec<Reg>,
     body: impl FnOnce(&mut Builder, &[Reg], Reg) -> Vec<Reg>,
-) -> Vec<Instruction> {
+) -> Vec<u8> {
     let mut b = Builder::new(isa.machine());
     let inits = [vec![b.int(Kind::I64, 0)], inits(&mut b)].concat();
     let results = b.repeat(&inits, |b, current| {
@@ -23,7 +25,16 @@ fn inner_loop(
         let access = plain(&mut b, 0, 64 * number, Kind::F32, true);
         b.store(&[result], access);
     }
-    let code = assemble(&b.finish(3, 1, 1), isa);
+    assemble(&b.finish(3, 1, 1), isa)
+}
+
+/// The instructions of one trip, on x86.
+fn inner_loop(
+    isa: Isa,
+    inits: impl FnOnce(&mut Builder) -> Vec<Reg>,
+    body: impl FnOnce(&mut Builder, &[Reg], Reg) -> Vec<Reg>,
+) -> Vec<Instruction> {
+    let code = counted_loop(isa, inits, body);
     let mut all: Vec<Instruction> =
         Decoder::new(64, &code, DecoderOptions::NONE).into_iter().collect();
     all.truncate(1 + all.iter().position(|found| found.mnemonic() == Mnemonic::Jl).unwrap());
@@ -46,24 +57,36 @@ fn load(b: &mut Builder, argument: u32, index: Reg, offset: usize, varying: bool
 /// The counter, its comparison and the jump.
 const OVERHEAD: usize = 3;
 
+/// One step of a product whose tile has two vectors in each row.
+fn add_products(b: &mut Builder, sums: &[Reg], index: Reg) -> Vec<Reg> {
+    let columns = [0, 64].map(|offset| load(b, 1, index, offset, true));
+    let row = |(row, sums): (usize, &[Reg])| {
+        let x = load(b, 2, index, 1024 * row, false);
+        [0, 1].map(|column| b.fma(x, columns[column], sums[column]))
+    };
+    sums.chunks(2).enumerate().flat_map(row).collect()
+}
+
 #[test]
 fn twelve_sums_of_products_stay_in_registers() {
-    for isa in ISAS {
-        let found = inner_loop(isa, zeros(12), |b, sums, index| {
-            let columns = [0, 64].map(|offset| load(b, 1, index, offset, true));
-            let row = |(row, sums): (usize, &[Reg])| {
-                let x = load(b, 2, index, 1024 * row, false);
-                [0, 1].map(|column| b.fma(x, columns[column], sums[column]))
-            };
-            sums.chunks(2).enumerate().flat_map(row).collect()
-        });
-        assert_eq!(found.len(), 12 + 2 + 6 + OVERHEAD, "{isa:?}");
+    for isa in X86 {
+        assert_eq!(
+            inner_loop(isa, zeros(12), add_products).len(),
+            12 + 2 + 6 + OVERHEAD,
+            "{isa:?}"
+        );
     }
+    let code = counted_loop(Isa::Neon, zeros(12), add_products);
+    let mut words = code.as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes));
+    let jump = words.find(|word| word >> 24 == 0x54).expect("a conditional jump");
+    let length = 1 - (jump << 8 >> 13);
+    // Each vector is two registers, and each operand takes an addition for its address.
+    assert_eq!(length as usize, 24 + 4 + 6 + 2 + OVERHEAD);
 }
 
 #[test]
 fn loads_fold_into_their_users() {
-    for isa in ISAS {
+    for isa in X86 {
         let found = inner_loop(isa, zeros(4), |b, sums, index| {
             let add = |(number, &sum): (usize, &Reg)| {
                 let x = load(b, 1, index, 64 * number, true);
@@ -92,7 +115,7 @@ fn only_the_sums_that_do_not_fit_go_through_memory() {
 
 #[test]
 fn long_chains_are_interleaved() {
-    for isa in ISAS {
+    for isa in X86 {
         let found = inner_loop(isa, zeros(2), |b, values, _| {
             values.iter().map(|&start| (0..20).fold(start, |x, _| b.mul(x, x))).collect()
         });

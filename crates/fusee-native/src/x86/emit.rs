@@ -9,8 +9,9 @@ use super::{
     ABOVE, BASE, CALLEE_SAVED, FIRST, FIRST_MASK, FIRST_VECTOR, INDEX, Length, MASK, NOT_EQUAL, Op,
     R11, RAX, RDI, RDX, RSI, RSP, SECOND, THIRD,
 };
-use crate::allocate::{Allocation, NO_REGISTER, Place, Step};
+use crate::allocate::{Allocation, NO_REGISTER, Place};
 use crate::code::{Code, Condition, INPUTS, Inst, Node, Register, Value, members};
+use crate::write::{Pool, Writer};
 
 const PAGE: i32 = 4096;
 const VZEROUPPER: [u8; 3] = [0xC5, 0xF8, 0x77];
@@ -19,9 +20,7 @@ struct Emitter<'a> {
     code: &'a Code<Op>,
     allocation: &'a Allocation,
     out: Encoder,
-    pool: Vec<u8>,
-    /// The offset in the pool of each constant that has been read from memory.
-    pooled: Vec<Option<u32>>,
+    pool: Pool,
     /// The offset of each label that has been passed. The last two are the probe's and the exit's.
     labels: Vec<Option<usize>>,
     /// The displacements of forward jumps, with their labels.
@@ -34,8 +33,7 @@ pub(super) fn emit(code: &Code<Op>, allocation: &Allocation, memory: u32) -> Vec
         code,
         allocation,
         out: Encoder::default(),
-        pool: Vec::new(),
-        pooled: vec![None; code.constants.len()],
+        pool: Pool::new(code),
         labels: vec![None; allocation.labels as usize + 2],
         jumps: Vec::new(),
     };
@@ -60,8 +58,8 @@ impl Emitter<'_> {
         if framed {
             self.enter(frame);
         }
-        self.allocation.steps.iter().for_each(|step| self.step(step));
-        self.label(self.allocation.labels + 1);
+        self.body(self.code, self.allocation);
+        self.label(self.allocation.labels + 1, false);
         if framed {
             self.put(&MOV, Length::Qword, RSP, Operand::at(RSP, frame));
         }
@@ -76,7 +74,7 @@ impl Emitter<'_> {
         self.put(&LEA, Length::Qword, R11, Operand::at(RSP, -frame - 8));
         self.put_immediate(&AND_IMM, Length::Qword, Operand::Register(R11), -64);
         if frame + 128 > PAGE {
-            self.label(self.allocation.labels);
+            self.label(self.allocation.labels, false);
             self.put(&LEA, Length::Qword, RSP, Operand::at(RSP, -PAGE));
             self.put_immediate(&CMP_IMM, Length::Dword, Operand::at(RSP, 0), 0);
             self.put(&CMP, Length::Qword, RSP, Operand::Register(R11));
@@ -90,40 +88,91 @@ impl Emitter<'_> {
         for &(place, label) in &self.jumps {
             self.out.link(place, self.labels[label as usize].expect("every label is placed"));
         }
-        if !self.pool.is_empty() {
+        if !self.pool.bytes.is_empty() {
             let start = self.out.bytes.len().next_multiple_of(64);
             for place in std::mem::take(&mut self.out.pool_references) {
                 self.out.link(place, start);
             }
             self.out.bytes.resize(start, 0xCC);
-            self.out.bytes.extend(self.pool);
+            self.out.bytes.extend(self.pool.bytes);
         }
         self.out.bytes
     }
 
-    fn step(&mut self, step: &Step) {
-        match *step {
-            Step::Inst { position, result, ref inputs } => {
-                let Node::Inst(inst) = &self.code.nodes[position as usize] else {
-                    unreachable!("a step names an instruction")
-                };
-                self.instruction(inst, result, inputs);
-                if inst.result.exists() {
-                    self.define(inst.result, result);
-                }
-            }
-            Step::Move { to, from, bytes } => self.copy(to, from, bytes),
-            Step::Define(value, register) => self.define(value, register),
-            Step::Label { label, hot } => {
-                if hot {
-                    self.out.align(32);
-                }
-                self.label(label);
-            }
-            Step::Jump(condition, label) => self.jump(condition, label),
+    /// A widening product or a quotient, which work in `rdx:rax`.
+    fn accumulate(&mut self, fields: Fields, first: Register, result: Register) {
+        let (row, length) = (fields.row, fields.length);
+        self.put(&MOV, length, RAX, Operand::Register(first));
+        if std::ptr::eq(row, &IDIV) {
+            // `cdq` or `cqo`.
+            self.out.bytes.extend(if length == Length::Qword {
+                &[0x48, 0x99][..]
+            } else {
+                &[0x99]
+            });
+        } else if std::ptr::eq(row, &DIV) {
+            self.put(&XOR, Length::Dword, RDX, Operand::Register(RDX));
+        }
+        self.out.instruction(&fields);
+        let answer = if std::ptr::eq(row, &MUL) { RDX } else { RAX };
+        if result != answer {
+            self.put(&MOV, length, result, Operand::Register(answer));
         }
     }
 
+    fn call(&mut self, host: Operand, number: i32) {
+        self.put(&MOV, Length::Qword, RDI, host);
+        self.put_immediate(&MOV_IMM, Length::Dword, Operand::Register(RSI), number);
+        self.out.bytes.extend(VZEROUPPER);
+        self.put(&CALL, Length::Qword, 2, Operand::at(RDI, 0));
+        self.put_immediate(&CMP_IMM, Length::Dword, Operand::Register(RAX), 0);
+        self.jump(Some(NOT_EQUAL), self.allocation.labels + 1);
+    }
+
+    /// Puts a constant in `register` without reading memory, if it is one that allows that.
+    fn make_constant(&mut self, register: Register, value: Value) -> bool {
+        let Some(words) = self.code.words(value) else { return false };
+        let itself = Operand::Register(number(register));
+        match register {
+            ..FIRST_MASK if words[1] == 0 => {
+                self.put_immediate(&MOV_IMM, Length::Dword, itself, words[0] as i32);
+            }
+            ..FIRST_MASK if words[1] as i32 == words[0] as i32 >> 31 => {
+                self.put_immediate(&MOV_IMM, Length::Qword, itself, words[0] as i32);
+            }
+            FIRST_VECTOR.. if *words == [0; 16] => {
+                let fields = Fields::new(&VXORPS_ZERO, Length::Xmm, number(register), itself);
+                self.out.instruction(&Fields { vvvv: Some(fields.reg), ..fields });
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// The stack slot or the constant of `value`.
+    fn home(&mut self, value: Value) -> Operand {
+        match self.pool.offset(self.code, value) {
+            Some(offset) => Operand::Pool(offset),
+            None => Operand::at(RSP, self.allocation.slots[value.index()] as i32),
+        }
+    }
+
+    fn push_or_pop(&mut self, opcode: u8, register: Register) {
+        self.out.bytes.extend((register >= 8).then_some(0x41));
+        self.out.bytes.push(opcode | register & 7);
+    }
+
+    fn put(&mut self, row: &'static Row, length: Length, reg: u8, rm: Operand) {
+        self.out.instruction(&Fields::new(row, length, reg, rm));
+    }
+
+    fn put_immediate(&mut self, row: &'static Row, length: Length, rm: Operand, immediate: i32) {
+        let Form::Digit(digit) = row.form else { unreachable!("the row has no register field") };
+        self.out.instruction(&Fields { immediate, ..Fields::new(row, length, digit, rm) });
+    }
+}
+
+impl Writer<Op> for Emitter<'_> {
     fn instruction(&mut self, inst: &Inst<Op>, result: Register, inputs: &[Register; INPUTS]) {
         let Op { row, length, immediate, memory } = inst.op;
         let register = |slot: usize| (inputs[slot] != NO_REGISTER).then(|| number(inputs[slot]));
@@ -194,44 +243,6 @@ impl Emitter<'_> {
         self.out.instruction(&fields);
     }
 
-    /// A widening product or a quotient, which work in `rdx:rax`.
-    fn accumulate(&mut self, fields: Fields, first: Register, result: Register) {
-        let (row, length) = (fields.row, fields.length);
-        self.put(&MOV, length, RAX, Operand::Register(first));
-        if std::ptr::eq(row, &IDIV) {
-            // `cdq` or `cqo`.
-            self.out.bytes.extend(if length == Length::Qword {
-                &[0x48, 0x99][..]
-            } else {
-                &[0x99]
-            });
-        } else if std::ptr::eq(row, &DIV) {
-            self.put(&XOR, Length::Dword, RDX, Operand::Register(RDX));
-        }
-        self.out.instruction(&fields);
-        let answer = if std::ptr::eq(row, &MUL) { RDX } else { RAX };
-        if result != answer {
-            self.put(&MOV, length, result, Operand::Register(answer));
-        }
-    }
-
-    fn call(&mut self, host: Operand, number: i32) {
-        self.put(&MOV, Length::Qword, RDI, host);
-        self.put_immediate(&MOV_IMM, Length::Dword, Operand::Register(RSI), number);
-        self.out.bytes.extend(VZEROUPPER);
-        self.put(&CALL, Length::Qword, 2, Operand::at(RDI, 0));
-        self.put_immediate(&CMP_IMM, Length::Dword, Operand::Register(RAX), 0);
-        self.jump(Some(NOT_EQUAL), self.allocation.labels + 1);
-    }
-
-    /// Stores a value that has just been defined, if it is ever read back.
-    fn define(&mut self, value: Value, register: Register) {
-        if self.allocation.stored[value.index()] {
-            let bytes = self.code.values[value.index()].bytes;
-            self.copy(Place::Home(value), Place::Register(register), bytes);
-        }
-    }
-
     fn copy(&mut self, to: Place, from: Place, bytes: u8) {
         let (register, other, direction) = match (to, from) {
             (Place::Register(to), Place::Register(_)) => (to, from, 0),
@@ -252,44 +263,10 @@ impl Emitter<'_> {
         self.put(rows[direction], length, number(register), operand);
     }
 
-    /// Puts a constant in `register` without reading memory, if it is one that allows that.
-    fn make_constant(&mut self, register: Register, value: Value) -> bool {
-        let Some(words) = self.code.words(value) else { return false };
-        let itself = Operand::Register(number(register));
-        match register {
-            ..FIRST_MASK if words[1] == 0 => {
-                self.put_immediate(&MOV_IMM, Length::Dword, itself, words[0] as i32);
-            }
-            ..FIRST_MASK if words[1] as i32 == words[0] as i32 >> 31 => {
-                self.put_immediate(&MOV_IMM, Length::Qword, itself, words[0] as i32);
-            }
-            FIRST_VECTOR.. if *words == [0; 16] => {
-                let fields = Fields::new(&VXORPS_ZERO, Length::Xmm, number(register), itself);
-                self.out.instruction(&Fields { vvvv: Some(fields.reg), ..fields });
-            }
-            _ => return false,
+    fn label(&mut self, label: u32, hot: bool) {
+        if hot {
+            self.out.align(32);
         }
-        true
-    }
-
-    /// The stack slot or the constant of `value`.
-    fn home(&mut self, value: Value) -> Operand {
-        let info = self.code.values[value.index()];
-        let Some(constant) = info.constant else {
-            let slot = self.allocation.slots[value.index()];
-            return Operand::at(RSP, slot as i32);
-        };
-        Operand::Pool(*self.pooled[constant as usize].get_or_insert_with(|| {
-            let bytes = usize::from(info.bytes);
-            let offset = self.pool.len().next_multiple_of(bytes);
-            self.pool.resize(offset, 0);
-            let words = &self.code.constants[constant as usize][..bytes / 4];
-            self.pool.extend(words.iter().flat_map(|word| word.to_le_bytes()));
-            offset as u32
-        }))
-    }
-
-    fn label(&mut self, label: u32) {
         self.labels[label as usize] = Some(self.out.bytes.len());
     }
 
@@ -305,19 +282,5 @@ impl Emitter<'_> {
         }
         self.jumps.push((bytes.len(), label));
         bytes.extend([0; 4]);
-    }
-
-    fn push_or_pop(&mut self, opcode: u8, register: Register) {
-        self.out.bytes.extend((register >= 8).then_some(0x41));
-        self.out.bytes.push(opcode | register & 7);
-    }
-
-    fn put(&mut self, row: &'static Row, length: Length, reg: u8, rm: Operand) {
-        self.out.instruction(&Fields::new(row, length, reg, rm));
-    }
-
-    fn put_immediate(&mut self, row: &'static Row, length: Length, rm: Operand, immediate: i32) {
-        let Form::Digit(digit) = row.form else { unreachable!("the row has no register field") };
-        self.out.instruction(&Fields { immediate, ..Fields::new(row, length, digit, rm) });
     }
 }

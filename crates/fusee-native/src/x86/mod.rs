@@ -14,11 +14,12 @@ use crate::Isa;
 use crate::allocate::{Files, allocate};
 use crate::code::{Condition, Operation, Register, RegisterSet};
 use crate::interleave::interleave;
+use select::X86;
 use table::{Extent, Form, Row};
 
 /// Machine code for `function`.
 pub fn assemble(function: &Function, isa: Isa) -> Vec<u8> {
-    let (mut code, memory) = select::select(function, isa);
+    let (mut code, memory) = crate::select::select(function, |_| X86 { evex: isa == Isa::Avx512 });
     let mut uses = code.sweep();
     fold::fold_loads(&mut code, &uses, isa);
     interleave(&mut code, &mut uses);
@@ -61,14 +62,11 @@ const GREATER: Condition = Condition(0xF);
 
 fn files(isa: Isa) -> Files {
     let general = 0xFFFF & !(1 << RSP);
-    match isa {
-        Isa::Avx2 => Files { sets: [general, 0xFFFF << FIRST_VECTOR, 0], bytes: [8, 32, 8] },
-        // `k0` cannot mask an instruction.
-        Isa::Avx512 => Files {
-            sets: [general, 0xFFFF_FFFF << FIRST_VECTOR, 0xFE << FIRST_MASK],
-            bytes: [8, 64, 8],
-        },
+    if isa == Isa::Avx2 {
+        return Files { sets: [general, 0xFFFF << FIRST_VECTOR, 0], bytes: [8, 32, 8] };
     }
+    // `k0` cannot mask an instruction.
+    Files { sets: [general, 0xFFFF_FFFF << FIRST_VECTOR, 0xFE << FIRST_MASK], bytes: [8, 64, 8] }
 }
 
 /// The size of an instruction's operands, in bytes.

@@ -1,34 +1,13 @@
-//! Adds instructions and constants to the code, with the constraints that their rows imply.
+//! Adds instructions to the code, with the constraints that their rows imply.
 
-use fusee_kernel::lane::{Kind, Ty};
-
-use super::{Parts, Selector};
+use super::Selector;
 use crate::code::{Class, INPUTS, Inst, Node, Role, Value};
+use crate::select::Address;
 use crate::x86::table::{COMMUTES, Extent, Form, LEA, Output, Row, Scheme};
 use crate::x86::{BASE, FIRST, INDEX, Length, MASK, Memory, Op, SECOND, THIRD};
 
 /// The largest displacement that is sure to be encodable once the frame's size is added.
 const REACH: u64 = 1 << 30;
-
-/// A place in memory. With no base, it is in the function's part of the frame.
-#[derive(Clone, Copy)]
-pub struct Address {
-    pub base: Value,
-    pub index: Value,
-    pub scale: u8,
-    pub offset: i64,
-    pub read_only: bool,
-}
-
-impl Address {
-    pub fn new(base: Value) -> Address {
-        Address { base, index: Value::NONE, scale: 1, offset: 0, read_only: false }
-    }
-
-    pub fn plus(self, bytes: i64) -> Address {
-        Address { offset: self.offset.wrapping_add(bytes), ..self }
-    }
-}
 
 /// An instruction that is being put together.
 #[derive(Clone, Copy)]
@@ -132,64 +111,16 @@ impl Selector<'_> {
 
     /// `row` on two whole vectors.
     pub(super) fn vector(&mut self, row: &'static Row, first: Value, second: Value) -> Value {
-        self.put(op(row, self.full).both(first, second))
+        self.put(op(row, self.full()).both(first, second))
     }
 
     /// `row` on one whole vector and an immediate.
     pub(super) fn vector_by(&mut self, row: &'static Row, value: Value, immediate: i32) -> Value {
-        self.put(op(row, self.full).second(value).immediate(immediate))
+        self.put(op(row, self.full()).second(value).immediate(immediate))
     }
 
     /// `address` in a general register.
     pub(super) fn address_of(&mut self, address: Address) -> Value {
         self.put(op(&LEA, Length::Qword).at(address))
-    }
-
-    /// Sets aside `bytes` of the frame until the statement ends.
-    pub(super) fn stage(&mut self, bytes: usize) -> Address {
-        let address = Address::new(Value::NONE).plus(self.staged.into());
-        self.staged += (bytes as u32).next_multiple_of(64);
-        self.memory = self.memory.max(self.staged);
-        address
-    }
-
-    /// The constant of `ty` with `bits` in every lane.
-    pub(super) fn constant(&mut self, ty: Ty, bits: u64) -> Parts {
-        let (class, bytes) = self.layout(ty);
-        let pattern = match (class, ty.kind) {
-            (Class::Mask, _) => bits * 0xFFFF,
-            (Class::Vector, Kind::Bool) => bits.wrapping_neg(),
-            (Class::Vector, Kind::I32 | Kind::F32) => bits << 32 | bits,
-            _ => bits,
-        };
-        let value = self.repeated(class, bytes, pattern);
-        self.each(ty, |_, _| value)
-    }
-
-    /// The constant that repeats eight bytes.
-    pub(super) fn repeated(&mut self, class: Class, bytes: u8, pattern: u64) -> Value {
-        let words = std::array::from_fn(|word| (pattern >> (word % 2 * 32)) as u32);
-        self.code.constant(class, bytes, words)
-    }
-
-    /// A constant in a general register.
-    pub(super) fn integer(&mut self, bits: u64) -> Value {
-        self.repeated(Class::General, 8, bits)
-    }
-
-    /// A whole vector that repeats eight bytes.
-    pub(super) fn pattern(&mut self, bits: u64) -> Value {
-        self.repeated(Class::Vector, self.full as u8, bits)
-    }
-
-    /// A whole vector of the given words.
-    pub(super) fn table(&mut self, word: impl Fn(usize) -> u32) -> Value {
-        let words = std::array::from_fn(|index| word(index % self.width));
-        self.code.constant(Class::Vector, self.full as u8, words)
-    }
-
-    /// The first eight bytes of a constant.
-    pub(super) fn bits(&self, value: Value) -> Option<u64> {
-        self.code.words(value).map(|words| u64::from(words[1]) << 32 | u64::from(words[0]))
     }
 }

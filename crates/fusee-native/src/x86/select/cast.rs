@@ -20,15 +20,15 @@ impl Selector<'_> {
             (Cast::Bits, ..) => return a,
             (Cast::FromHalf, ..) => {
                 let packed = self.pack(a[0], 2);
-                return one(self.put(op(&VCVTPH2PS, self.full).second(packed)));
+                return one(self.put(op(&VCVTPH2PS, self.full()).second(packed)));
             }
             (Cast::ToHalf, ..) => {
-                let packed = self.put(op(&VCVTPS2PH, self.full).third(a[0]));
+                let packed = self.put(op(&VCVTPS2PH, self.full()).third(a[0]));
                 return one(self.unpack(packed, 2));
             }
             (Cast::ZeroExtend, ..) => &VPMOVZXDQ,
             (Cast::Value, I64, I32) => return one(self.permute(&a, |word| Some(2 * word))),
-            (Cast::Value, I64, F64) if !self.evex => return a.map(|a| self.long_to_double(a)),
+            (Cast::Value, I64, F64) if !self.evex() => return a.map(|a| self.long_to_double(a)),
             (Cast::Value, I32, I64) => &VPMOVSXDQ,
             (Cast::Value, I32, F32) => &VCVTDQ2PS,
             (Cast::Value, I32, F64) => &VCVTDQ2PD,
@@ -42,7 +42,7 @@ impl Selector<'_> {
             (Cast::Value, F64, F32) => &VCVTPD2PS,
             _ => unreachable!("the machine has no {cast:?} from {from:?} to {to:?}"),
         };
-        if row.scheme == Scheme::Evex && !self.evex {
+        if row.scheme == Scheme::Evex && !self.evex() {
             let lanes = self.spread(a);
             return self.collect(to, |s, lane| {
                 let bits = s.lane_of(lanes, length_of(from), lane);
@@ -54,8 +54,12 @@ impl Selector<'_> {
         if from.bits() < to.bits() {
             return self.widen(row, a[0]);
         }
-        let parts = self.each(super::varying(from), |s, i| s.put(op(row, s.full).second(a[i])));
-        if from.bits() > to.bits() { one(self.join(self.full, parts[0], parts[1])) } else { parts }
+        let parts = self.each(super::varying(from), |s, i| s.put(op(row, s.full()).second(a[i])));
+        if from.bits() > to.bits() {
+            one(self.join(self.full(), parts[0], parts[1]))
+        } else {
+            parts
+        }
     }
 
     fn scalar_cast(&mut self, cast: Cast, from: Kind, to: Kind, a: Value) -> Value {
@@ -95,7 +99,7 @@ impl Selector<'_> {
         const HIGH: u64 = 0x4530_0000_8000_0000; // 2^84 + 2^63
         const BOTH: u64 = HIGH | 1 << 20; // 2^84 + 2^63 + 2^52
         let [low, high, both] = [LOW, HIGH, BOTH].map(|bits| self.pattern(bits));
-        let low = self.put(op(&VBLENDPS, self.full).both(a, low).immediate(0xAA));
+        let low = self.put(op(&VBLENDPS, self.full()).both(a, low).immediate(0xAA));
         let top = self.vector_by(&VPSRLQ, a, 32);
         let high = self.vector(&VPXOR, top, high);
         let high = self.vector(&VSUBPD, high, both);
@@ -104,13 +108,13 @@ impl Selector<'_> {
 
     /// `row`, which doubles the size of elements, on each half of a vector.
     pub(super) fn widen(&mut self, row: &'static Row, value: Value) -> Parts {
-        let high = self.high_half(self.full, value);
-        [value, high].map(|half| self.put(op(row, self.full).second(half)))
+        let high = self.high_half(self.full(), value);
+        [value, high].map(|half| self.put(op(row, self.full()).second(half)))
     }
 
     /// A word for each element of `size` bytes in `packed`.
     pub(super) fn unpack(&mut self, packed: Value, size: usize) -> Value {
-        self.put(op(unpacking(size), self.full).second(packed))
+        self.put(op(unpacking(size), self.full()).second(packed))
     }
 
     /// The low `size` bytes of each word, side by side.
@@ -121,8 +125,8 @@ impl Selector<'_> {
         {
             return inst.inputs[SECOND];
         }
-        if self.evex {
-            return self.put(op(packing(size), self.full).third(value));
+        if self.evex() {
+            return self.put(op(packing(size), self.full()).third(value));
         }
         let halves = self.shuffle_bytes(value, |byte| (byte / size * 4 + byte % size) % 16);
         self.permute(&[halves], |word| (word < 2 * size).then_some(word / size * 4 + word % size))

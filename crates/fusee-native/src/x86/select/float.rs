@@ -1,6 +1,6 @@
 //! Arithmetic on floats, uniform or varying.
 
-use fusee_kernel::lane::{Binary, Expr, Kind, Reg, Relation, Ty, Unary};
+use fusee_kernel::lane::{Binary, Kind, Reg, Relation, Ty, Unary};
 
 use super::build::{Draft, op};
 use super::{Parts, Selector};
@@ -29,7 +29,7 @@ const QUIETLY: i32 = 8;
 impl Selector<'_> {
     /// The length of instructions on a vector register that holds `ty`.
     pub(super) fn length(&self, ty: Ty) -> Length {
-        if ty.varying { self.full } else { Length::Xmm }
+        if ty.varying { self.full() } else { Length::Xmm }
     }
 
     fn member(&self, family: &Family, ty: Ty) -> Draft {
@@ -117,11 +117,7 @@ impl Selector<'_> {
     }
 
     pub(super) fn fma(&mut self, ty: Ty, operands: [Reg; 3]) -> Parts {
-        let [(a, minus_a), (b, minus_b), (c, minus_c)] =
-            operands.map(|reg| match self.definition(reg) {
-                Some(Expr::Unary(Unary::Neg, original)) => (self.parts(original), true),
-                _ => (self.parts(reg), false),
-            });
+        let [(a, minus_a), (b, minus_b), (c, minus_c)] = operands.map(|reg| self.without_sign(reg));
         // The opcodes run: add, subtract, negate and add, negate and subtract.
         let variant = 4 * i32::from(minus_a != minus_b) + 2 * i32::from(minus_c);
         let draft = self.member(&FUSED, ty).immediate(variant);
@@ -144,7 +140,7 @@ impl Selector<'_> {
         };
         let (a, b, predicate) =
             if self.bits(a).is_some() { (b, a, reversed) } else { (a, b, direct) };
-        let family = if self.evex { &COMPARE_TO_MASK } else { &COMPARE };
+        let family = if self.evex() { &COMPARE_TO_MASK } else { &COMPARE };
         self.put(self.member(family, ty).both(a, b).immediate(predicate))
     }
 }

@@ -42,7 +42,7 @@ impl Selector<'_> {
     pub(super) fn integer_binary(&mut self, binary: Binary, kind: Kind, a: Reg, b: Reg) -> Parts {
         let (ty, wide) = (varying(kind), kind == Kind::I64);
         if let Some((x, left)) = self.rotation(binary, a, b)
-            && (self.evex || left % 8 == 0)
+            && (self.evex() || left % 8 == 0)
         {
             let x = self.parts(x);
             return self.each(ty, |s, i| s.rotate(kind, x[i], left));
@@ -63,12 +63,6 @@ impl Selector<'_> {
         })
     }
 
-    /// The operand that is complemented, and the other, if this is an `and` with a complement.
-    pub(super) fn and_not(&self, binary: Binary, a: Reg, b: Reg) -> Option<(Reg, Reg)> {
-        let orders = (binary == Binary::And).then_some([(a, b), (b, a)])?;
-        orders.into_iter().find_map(|(a, b)| Some((self.complemented(a)?, b)))
-    }
-
     /// `binary` on one register of each operand, of which `b` may be a `constant`.
     fn vector_binary(
         &mut self,
@@ -78,7 +72,7 @@ impl Selector<'_> {
         b: Value,
         constant: Option<u64>,
     ) -> Value {
-        let evex = self.evex;
+        let evex = self.evex();
         let usable = |rows: Option<[&'static Row; 2]>| {
             Some(rows?[usize::from(kind == Kind::I64)])
                 .filter(|row| evex || row.scheme != Scheme::Evex)
@@ -100,7 +94,7 @@ impl Selector<'_> {
                 let (odd_a, odd_b) = (high(self, a, None), high(self, b, constant));
                 let (even, odd) =
                     (self.vector(&VPMULUDQ, a, b), self.vector(&VPMULUDQ, odd_a, odd_b));
-                let highs = self.put(op(&VSHUFPS, self.full).both(even, odd).immediate(0xDD));
+                let highs = self.put(op(&VSHUFPS, self.full()).both(even, odd).immediate(0xDD));
                 self.vector_by(&VPSHUFD, highs, 0xD8)
             }
             Binary::Mul => {
@@ -137,7 +131,7 @@ impl Selector<'_> {
 
     /// Rotates left: by any distance with AVX-512, and otherwise by whole bytes.
     fn rotate(&mut self, kind: Kind, value: Value, left: i32) -> Value {
-        if self.evex {
+        if self.evex() {
             return self.vector_by(if kind == Kind::I64 { &VPROLQ } else { &VPROLD }, value, left);
         }
         let (size, left) = (kind.bits() as usize / 8, left as usize / 8);
@@ -154,7 +148,7 @@ impl Selector<'_> {
     ) -> Value {
         use Relation::*;
         let (wide, unsigned) = (kind == Kind::I64, matches!(relation, LtUnsigned | LeUnsigned));
-        if self.evex {
+        if self.evex() {
             let row = [[&VPCMPD, &VPCMPQ], [&VPCMPUD, &VPCMPUQ]][usize::from(unsigned)]
                 [usize::from(wide)];
             let predicate = match relation {
@@ -163,7 +157,7 @@ impl Selector<'_> {
                 Le | LeUnsigned => 2,
                 Ne => 4,
             };
-            return self.put(op(row, self.full).both(a, b).immediate(predicate));
+            return self.put(op(row, self.full()).both(a, b).immediate(predicate));
         }
         let (equal, greater) = if wide { (&VPCMPEQQ, &VPCMPGTQ) } else { (&VPCMPEQD, &VPCMPGTD) };
         if relation == LeUnsigned && !wide {

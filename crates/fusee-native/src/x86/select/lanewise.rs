@@ -4,10 +4,10 @@
 use fusee_kernel::lane::{Access, Kind, Mask};
 use smallvec::SmallVec;
 
-use super::access::{Registers, Shape};
-use super::build::{Address, Draft, op};
-use super::{Parts, Selector, varying};
+use super::build::{Draft, op};
+use super::{Parts, Selector, X86, varying};
 use crate::code::Value;
+use crate::select::{Address, Processor, Registers, Shape};
 use crate::x86::Length;
 use crate::x86::table::*;
 
@@ -29,10 +29,10 @@ pub(super) struct Lanes {
 impl Selector<'_> {
     /// Puts a varying value in the frame, where its lanes can be read one by one.
     pub(super) fn spread(&mut self, parts: Parts) -> Address {
-        let start = self.stage(2 * self.full as usize);
+        let start = self.stage(2 * self.full() as usize);
         for (number, part) in (0..).zip(parts).filter(|(_, part)| part.exists()) {
-            let address = start.plus(number * self.full as i64);
-            self.put(op(&VMOVUPS_OUT, self.full).third(part).at(address));
+            let address = start.plus(number * self.full() as i64);
+            self.put(op(&VMOVUPS_OUT, self.full()).third(part).at(address));
         }
         start
     }
@@ -49,7 +49,7 @@ impl Selector<'_> {
         mut make: impl FnMut(&mut Self, usize) -> Value,
     ) -> Parts {
         let size = kind.bits() as usize / 8;
-        let each = self.full as usize / size;
+        let each = self.full() as usize / size;
         self.each(varying(kind), |s, i| {
             s.assemble(size, each, |s, draft, lane| draft.second(make(s, i * each + lane)))
         })
@@ -86,9 +86,8 @@ impl Selector<'_> {
     fn place_quarter(&mut self, whole: Value, quarter: Value, number: usize) -> Value {
         match number {
             0 => quarter,
-            _ => {
-                self.put(op(&VINSERTF128, self.full).both(whole, quarter).immediate(number as i32))
-            }
+            _ => self
+                .put(op(&VINSERTF128, self.full()).both(whole, quarter).immediate(number as i32)),
         }
     }
 
@@ -104,7 +103,7 @@ impl Selector<'_> {
         if let Mask::Where(mask) = access.mask {
             let mut bits = self.value(mask);
             if self.function.ty(mask).varying {
-                bits = self.mask_bits(bits, self.full);
+                bits = self.mask_bits(bits, self.full());
             }
             let row = parts * access.size as usize;
             let (nowhere, zero) = (self.stage(row), self.pattern(0));
@@ -124,7 +123,7 @@ impl Selector<'_> {
                 Kind::I32 => self.put(op(&MOVSXD, Length::Qword).at(indices.plus(4 * lane as i64))),
                 _ => self.lane_of(indices, Length::Qword, lane),
             };
-            address = self.indexed(address, index, scale);
+            address = X86::indexed(self, address, index, scale);
         }
         let Some((bits, nowhere)) = lanes.masked else { return address };
         let wanted = self.address_of(address);
@@ -196,7 +195,7 @@ impl Selector<'_> {
                 let address = self.lane_address(lanes, lane).plus((first * shape.size) as i64);
                 let draft = match number {
                     0 => op(&VMOVUPS_OUT, Length::Xmm),
-                    _ => op(&VEXTRACTF128, self.full).immediate(number as i32),
+                    _ => op(&VEXTRACTF128, self.full()).immediate(number as i32),
                 };
                 self.put(draft.third(rows[row]).at(address));
             }

@@ -1,11 +1,11 @@
 //! Moves of words between lanes and between registers.
 
-use fusee_kernel::lane::{Kind, Reg, Shuffle};
+use fusee_kernel::lane::{Kind, Reg};
 use smallvec::SmallVec;
 
+use super::Selector;
 use super::build::op;
 use super::scalar::length_of;
-use super::{Parts, Selector};
 use crate::code::Value;
 use crate::x86::Length;
 use crate::x86::table::*;
@@ -31,18 +31,6 @@ fn control(picks: &Picks, size: usize, group: usize, bits: usize) -> Option<i32>
 }
 
 impl Selector<'_> {
-    pub(super) fn shuffle(&mut self, pattern: Shuffle, a: Reg) -> Parts {
-        let (ty, a) = (self.function.ty(a), self.parts(a));
-        let (words, width) = (ty.kind.bits() as usize / 32, self.width);
-        let source = |lane: usize| match pattern {
-            Shuffle::Xor(distance) => lane ^ distance as usize,
-            Shuffle::Up(distance) => lane.checked_sub(distance as usize).unwrap_or(lane),
-        };
-        self.each(ty, |s, i| {
-            s.permute(&a, |word| Some(source((i * width + word) / words) * words + word % words))
-        })
-    }
-
     pub(super) fn extract(&mut self, a: Reg, lane: usize) -> Value {
         let (kind, a) = (self.kind(a), self.parts(a));
         let word = lane * kind.bits() as usize / 32;
@@ -69,7 +57,7 @@ impl Selector<'_> {
         for (word, slot) in picks.iter_mut().enumerate().take(width) {
             let Some(pick) = pick(word) else { continue };
             let source = sources[pick / width];
-            let is_zero = self.code.words(source) == Some(&[0; 16]);
+            let is_zero = self.is_zero(source);
             let number = used.iter().position(|&value| value == source).unwrap_or_else(|| {
                 used.push(source);
                 used.len() - 1
@@ -100,14 +88,14 @@ impl Selector<'_> {
     /// One register with every picked word of `sources` in the place that it has, if without
     /// AVX-512 and if no two have the same place. Blends are far cheaper than permutations.
     fn blend_apart(&mut self, sources: &[Value], picks: &Picks) -> Option<Value> {
-        if self.evex {
+        if self.evex() {
             return None;
         }
         let mut places = SmallVec::<[i32; 4]>::from_elem(0, sources.len());
         picks.iter().flatten().for_each(|pick| places[usize::from(pick / 8)] |= 1 << (pick % 8));
         places.iter().try_fold(0, |taken, own| (taken & own == 0).then_some(taken | own))?;
         Some(sources.iter().zip(places).skip(1).fold(sources[0], |blended, (&source, own)| {
-            self.put(op(&VBLENDPS, self.full).both(blended, source).immediate(own))
+            self.put(op(&VBLENDPS, self.full()).both(blended, source).immediate(own))
         }))
     }
 
@@ -118,9 +106,10 @@ impl Selector<'_> {
         if let Some(control) = control(picks, 1, 4, 2) {
             return self.vector_by(&VPSHUFD, value, control);
         }
-        if !self.evex {
+        if !self.evex() {
             if let Some(control) = control(picks, 4, 8, 4) {
-                return self.put(op(&VPERM2F128, self.full).both(value, value).immediate(control));
+                return self
+                    .put(op(&VPERM2F128, self.full()).both(value, value).immediate(control));
             }
             if let Some(control) = control(picks, 2, 8, 2) {
                 return self.vector_by(&VPERMPD, value, control);
@@ -132,9 +121,9 @@ impl Selector<'_> {
 
     fn permute_two(&mut self, a: Value, b: Value, picks: &Picks) -> Value {
         let picked = |word: usize| picks[word].map(usize::from);
-        if self.evex {
+        if self.evex() {
             let indices = self.table(|word| picks[word].unwrap_or(0).into());
-            return self.put(op(&VPERMI2PS, self.full).both(a, b).third(indices));
+            return self.put(op(&VPERMI2PS, self.full()).both(a, b).third(indices));
         }
         let two = |row| op(row, Length::Ymm).both(a, b);
         let is = |source: &dyn Fn(usize) -> usize| {
@@ -162,8 +151,7 @@ impl Selector<'_> {
 
     /// Rearranges the bytes within each sixteen: `source` says which each one copies.
     pub(super) fn shuffle_bytes(&mut self, value: Value, source: impl Fn(usize) -> usize) -> Value {
-        let word = |word: usize| std::array::from_fn(|byte| source(word % 4 * 4 + byte) as u8);
-        let indices = self.table(|index| u32::from_le_bytes(word(index)));
+        let indices = self.byte_table(source);
         self.vector(&VPSHUFB, value, indices)
     }
 
@@ -171,7 +159,7 @@ impl Selector<'_> {
     pub(super) fn quarter(&mut self, value: Value, number: usize) -> Value {
         match number {
             0 => value,
-            _ => self.put(op(&VEXTRACTF128, self.full).third(value).immediate(number as i32)),
+            _ => self.put(op(&VEXTRACTF128, self.full()).third(value).immediate(number as i32)),
         }
     }
 
@@ -196,7 +184,7 @@ impl Selector<'_> {
             rows.copy_from_slice(&[a, c, b, d]);
         }
         for pair in rows.chunks_mut(2) {
-            let draft = op(&VSHUFPS, self.full).both(pair[0], pair[1]);
+            let draft = op(&VSHUFPS, self.full()).both(pair[0], pair[1]);
             pair.copy_from_slice(&[0x44, 0xEE].map(|control| self.put(draft.immediate(control))));
         }
     }

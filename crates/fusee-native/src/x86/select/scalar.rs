@@ -5,8 +5,9 @@
 use fusee_kernel::lane::{Binary, Expr, Kind, Reg, Relation, Ty};
 
 use super::Selector;
-use super::build::{Address, op};
+use super::build::op;
 use crate::code::{Condition, Value};
+use crate::select::Address;
 use crate::x86::table::*;
 use crate::x86::*;
 
@@ -80,29 +81,13 @@ impl Selector<'_> {
         self.put(op(&CMOV, length).both(if_false, if_true).immediate(condition.0.into()))
     }
 
-    /// Sets the flags from a uniform boolean, and gives the condition that means true.
-    pub(super) fn flags(&mut self, reg: Reg) -> Condition {
-        // Comparing again is no dearer than testing the answer, if the operands are at hand.
-        let known = self.known[reg.index()];
-        if known.block == self.block {
-            if let Some(original) = self.complemented(reg) {
-                return self.flags(original).inverse();
-            }
-            if let Some(condition) = known.expr.and_then(|expr| self.flags_of(expr)) {
-                return condition;
-            }
-        }
-        let value = self.value(reg);
-        self.test_bit(value, 0)
-    }
-
     /// Sets the flags from one bit, and gives the condition that means it is set.
     pub(super) fn test_bit(&mut self, value: Value, bit: usize) -> Condition {
         self.put(op(&TEST_IMM, Length::Dword).second(value).immediate(1 << bit));
         NOT_EQUAL
     }
 
-    /// As [`Self::flags`], for the expressions that set the flags themselves.
+    /// Sets the flags, if `expr` is one that does, and gives the condition that means true.
     pub(super) fn flags_of(&mut self, expr: Expr) -> Option<Condition> {
         match expr {
             Expr::Compare(relation, a, b) => {
@@ -114,8 +99,11 @@ impl Selector<'_> {
             }
             Expr::Any(mask) => {
                 let mask = self.value(mask);
-                let test =
-                    if self.evex { op(&KORTESTW, Length::Xmm) } else { op(&VTESTPS, self.full) };
+                let test = if self.evex() {
+                    op(&KORTESTW, Length::Xmm)
+                } else {
+                    op(&VTESTPS, self.full())
+                };
                 self.put(test.both(mask, mask));
                 Some(NOT_EQUAL)
             }
