@@ -6,7 +6,8 @@ use std::thread::{self, ThreadId};
 
 use fusee_native::{Entry, Host, Isa};
 use fusee_plan::{POLL, Plan};
-use fusee_runtime::{Address, Code, Dump, Error, Result};
+use fusee_routines::OutOfMemory;
+use fusee_runtime::{Address, Code, Dump, Error, Result, out_of_host_memory};
 
 use crate::float_mode::StandardFloatMode;
 use crate::library::Library;
@@ -81,7 +82,7 @@ struct Caller<'a> {
     error: Option<Error>,
 }
 
-unsafe extern "sysv64" fn serve_call(host: *const Host, number: u32) -> u32 {
+unsafe extern "C" fn serve_call(host: *const Host, number: u32) -> u32 {
     // SAFETY: the pointer was made from a whole `Caller`, which is not in use while its kernel runs.
     let caller = unsafe { &mut *host.cast::<Caller<'_>>().cast_mut() };
     caller.error = (caller.serve)(number).err();
@@ -158,7 +159,7 @@ impl Code for CpuCode {
     ) -> Result<()> {
         let _mode = StandardFloatMode::enter();
         // SAFETY: the caller's promise.
-        unsafe { self.routines[routine].run(operands, results, &*self.processor) };
-        Ok(())
+        let run = || unsafe { self.routines[routine].run(operands, results, &*self.processor) };
+        fusee_routines::attempt(run).map_err(|OutOfMemory(bytes)| out_of_host_memory(bytes))
     }
 }

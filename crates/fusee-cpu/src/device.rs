@@ -25,8 +25,8 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// A device that uses this many `threads`, and the instruction set `avx2` or `avx512`. The
-    /// defaults are the cores that the process may use, and the widest set that they have.
+    /// A device that uses this many `threads`, and the instruction set `avx2`, `avx512` or `neon`.
+    /// The defaults are the cores that the process may use, and the widest set that they have.
     pub fn new(threads: Option<usize>, isa: Option<&str>) -> Result<Self> {
         let processor = Arc::new(Processor::new(threads, isa)?);
         let info = DeviceInfo {
@@ -117,6 +117,11 @@ mod tests {
             unsafe { cpu.upload(to.as_mut_ptr() as Address, &from) }.unwrap();
             assert!(to[..bytes] == from && to[bytes] == 255);
         }
+    }
+
+    #[test]
+    fn no_threads_are_refused() {
+        assert!(Cpu::new(Some(0), None).is_err_and(|error| error.message().ends_with("not 0")));
     }
 
     #[test]

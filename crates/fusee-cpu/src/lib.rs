@@ -6,6 +6,7 @@
 mod code;
 mod device;
 mod float_mode;
+mod isa;
 mod library;
 pub mod mpi;
 mod pages;
@@ -13,4 +14,4 @@ mod pool;
 mod processor;
 
 pub use device::Cpu;
-pub use processor::{features, instruction_set};
+pub use isa::{features, instruction_set, known_features};

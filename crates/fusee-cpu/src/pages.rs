@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use fusee_runtime::{Error, ErrorKind, Result};
 
-const PAGE: usize = 4096;
 const RESERVATION: usize = 4 << 20;
 /// Where each function starts: on a cache line, as its constants assume.
 const FUNCTION_ALIGNMENT: usize = 64;
@@ -40,6 +39,12 @@ impl Drop for Reservation {
     }
 }
 
+/// Arm systems have pages of 4, 16 or 64 KiB.
+fn page_size() -> usize {
+    // SAFETY: it only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 fn refusal(kind: ErrorKind, action: &str) -> Error {
     Error::new(kind, format!("the system refused to {action}: {}", io::Error::last_os_error()))
 }
@@ -64,16 +69,26 @@ impl CodePages {
             addresses.push(next);
             next += room(function);
         }
+        // Arm's instruction caches do not see stores. No core can have fetched further than those
+        // caches, because the pages have never been executable.
+        #[cfg(target_arch = "aarch64")]
+        {
+            unsafe extern "C" {
+                fn __clear_cache(start: *mut libc::c_char, end: *mut libc::c_char);
+            }
+            // SAFETY: the range is mapped and readable.
+            unsafe { __clear_cache(code.start as *mut _, next as *mut _) };
+        }
         let rights = libc::PROT_READ | libc::PROT_EXEC;
         // SAFETY: the pages are ours alone.
-        if unsafe { libc::mprotect(code.start as *mut _, code.bytes, rights) } != 0 {
+        if code.bytes > 0 && unsafe { libc::mprotect(code.start as *mut _, code.bytes, rights) } != 0 {
             return Err(refusal(ErrorKind::Unavailable, "make generated code executable"));
         }
         Ok((code, addresses))
     }
 
     fn take(&self, bytes: usize) -> Result<LoadedCode> {
-        let bytes = bytes.next_multiple_of(PAGE);
+        let bytes = bytes.next_multiple_of(page_size());
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         let (reservation, taken) = match current.take() {
             Some((reservation, taken)) if taken + bytes <= reservation.bytes => {
@@ -104,22 +119,27 @@ impl Drop for LoadedCode {
 mod tests {
     use super::*;
 
-    /// `mov eax, value; ret`.
+    /// A function that returns a `value` of up to sixteen bits.
     fn returning(value: u32) -> Vec<u8> {
-        [&[0xb8][..], &value.to_le_bytes(), &[0xc3]].concat()
+        if cfg!(target_arch = "x86_64") {
+            [&[0xb8][..], &value.to_le_bytes(), &[0xc3]].concat()
+        } else {
+            [0x5280_0000 | value << 5, 0xd65f_03c0].map(u32::to_le_bytes).concat()
+        }
     }
 
     fn call(address: usize) -> u32 {
         // SAFETY: the tests pass only live functions made by `returning`.
-        unsafe { std::mem::transmute::<usize, extern "sysv64" fn() -> u32>(address)() }
+        unsafe { std::mem::transmute::<usize, extern "C" fn() -> u32>(address)() }
     }
 
     #[test]
     fn functions_outlive_their_neighbours_and_their_source() {
         let pages = CodePages::default();
         let load = |value| pages.load(&[&returning(value), &returning(value + 1)]).unwrap();
-        let mut programs: Vec<_> =
-            (0..2 * RESERVATION / PAGE).map(|value| (value as u32, load(value as u32))).collect();
+        let mut programs: Vec<_> = (0..2 * RESERVATION / page_size())
+            .map(|value| (value as u32, load(value as u32)))
+            .collect();
         programs.retain(|(value, _)| value % 7 == 0);
         drop(pages);
         for (value, (_code, addresses)) in &programs {

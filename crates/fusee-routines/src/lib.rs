@@ -20,5 +20,6 @@ pub use fft::{Fft, FftKind};
 pub use linalg::{Factorisation, Linalg, MatrixOp, SingularVectors};
 pub use number::Number;
 pub use product::{Activation, Addend, Epilogue, Layout, Narrow, Operands, Product};
+pub use scratch::{OutOfMemory, attempt};
 pub use sort::Argsort;
 pub use workers::{Serial, Workers};

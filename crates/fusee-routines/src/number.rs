@@ -50,6 +50,7 @@ pub(crate) fn elements_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
 }
 
 /// Runs `body`, which must be inlined, as AVX2 code if the `length` of its loops is worth that.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub(crate) fn vectorised<R>(length: usize, body: impl FnOnce() -> R) -> R {
     /// From this length a loop repays the call. Both copies round alike.
@@ -64,6 +65,13 @@ pub(crate) fn vectorised<R>(length: usize, body: impl FnOnce() -> R) -> R {
     } else {
         body()
     }
+}
+
+/// Runs `body`. All code may use NEON.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+pub(crate) fn vectorised<R>(_length: usize, body: impl FnOnce() -> R) -> R {
+    body()
 }
 
 /// A real or complex floating-point number.
@@ -118,7 +126,7 @@ pub(crate) trait Real: Scalar<Real = Self> + Float {
 }
 
 macro_rules! scalars {
-    ($real:ty, $avx2:ident, $avx512:ident) => {
+    ($real:ty, $kernels:ident) => {
         impl Real for $real {
             #[inline]
             fn of(value: f64) -> Self {
@@ -131,7 +139,7 @@ macro_rules! scalars {
             }
 
             fn kernels(workers: &dyn Workers) -> &'static Kernels<Self> {
-                if product::uses_avx512(workers) { &product::$avx512 } else { &product::$avx2 }
+                product::$kernels(workers)
             }
         }
 
@@ -208,5 +216,5 @@ macro_rules! scalars {
         }
     };
 }
-scalars!(f32, AVX2_F32, AVX512_F32);
-scalars!(f64, AVX2_F64, AVX512_F64);
+scalars!(f32, f32_kernels);
+scalars!(f64, f64_kernels);

@@ -52,6 +52,16 @@ enum LastAxis<T: FftNum> {
 /// How many neighbouring columns are gathered at once, so that whole cache lines are used.
 const COLUMNS: usize = 16;
 
+/// About the most complex numbers that the tables for one axis take while they are made. A length
+/// with a large prime factor is transformed by a convolution of up to four times that length.
+fn table_length(length: usize) -> usize {
+    let without = |rest: usize, prime: usize| {
+        let quotients = std::iter::successors(Some(rest), |n| (n % prime == 0).then(|| n / prime));
+        quotients.last().unwrap_or(rest)
+    };
+    2 * length + 12 * [2, 3, 5, 7, 11].into_iter().fold(length, without)
+}
+
 impl Fft {
     /// `batch` transforms over axes of the given `lengths`, which for the real kinds are those of
     /// the real array. `double` chooses 64-bit parts over 32-bit ones.
@@ -77,6 +87,8 @@ impl Fft {
             FftKind::Forward | FftKind::RealForward => FftDirection::Forward,
             FftKind::Inverse | FftKind::RealInverse => FftDirection::Inverse,
         };
+        // The planner aborts if its tables are refused, so room for them is tried first.
+        drop(Scratch::<[T; 2]>::new(self.lengths.iter().map(|&n| table_length(n)).sum()));
         let mut planner = FftPlanner::new();
         let (others, last) = (&self.lengths[..self.lengths.len() - 1], self.last_length());
         let last = match self.kind {

@@ -2,6 +2,9 @@
 //!
 //! It reads and writes from both ends at once, which the compiler does not vectorise.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
+#[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
 use num_complex::Complex;
@@ -14,7 +17,7 @@ pub(super) trait Precision: FftNum + Real {
     /// Does the work of [`untangle`] for as many frequencies as fill whole vectors, and counts them.
     ///
     /// # Safety
-    /// The processor has AVX2, and `from` and `to` have one length, at least twice that of `twiddles`.
+    /// An x86 processor has AVX2. `from` and `to` have one length, at least twice that of `twiddles`.
     unsafe fn untangle_vectors(
         from: &[Complex<Self>],
         to: &mut [Complex<Self>],
@@ -31,7 +34,11 @@ pub(super) fn untangle<T: Precision>(
     scale: T,
 ) {
     assert!(from.len() == to.len() && from.len() / 2 == twiddles.len());
-    let done = if is_x86_feature_detected!("avx2") {
+    #[cfg(target_arch = "aarch64")]
+    let has_vectors = true;
+    #[cfg(target_arch = "x86_64")]
+    let has_vectors = is_x86_feature_detected!("avx2");
+    let done = if has_vectors {
         // SAFETY: both conditions are checked.
         unsafe { T::untangle_vectors(from, to, twiddles, scale) }
     } else {
@@ -49,17 +56,18 @@ pub(super) fn untangle<T: Precision>(
 }
 
 macro_rules! precision {
-    ($real:ty, $load:ident, $store:ident, $splat:ident, $add:ident, $sub:ident, $mul:ident, $addsub:ident,
+    ($real:ty, $vector:ty, $load:ident, $store:ident, $splat:ident, $add:ident, $sub:ident, $mul:ident, $addsub:expr,
      swap: $swap:expr, real: $re:expr, imaginary: $im:expr, mirror: $mirror:expr) => {
         impl Precision for $real {
-            #[target_feature(enable = "avx2")]
+            #[cfg_attr(target_arch = "aarch64", target_feature(enable = "neon"))]
+            #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2"))]
             unsafe fn untangle_vectors(
                 from: &[Complex<Self>],
                 to: &mut [Complex<Self>],
                 twiddles: &[Complex<Self>],
                 scale: Self,
             ) -> usize {
-                const COUNT: usize = size_of::<__m256>() / size_of::<Complex<$real>>();
+                const COUNT: usize = size_of::<$vector>() / size_of::<Complex<$real>>();
                 let whole = twiddles.len() / COUNT * COUNT;
                 for low in (0..whole).step_by(COUNT) {
                     let high = from.len() - COUNT - low;
@@ -82,8 +90,10 @@ macro_rules! precision {
     };
 }
 
-// `mirror` reverses the order of a vector's complex numbers, and conjugates them.
-precision!(f32, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps, _mm256_add_ps, _mm256_sub_ps,
+// `mirror` reverses the order of a vector's complex numbers, and conjugates them. `addsub`
+// subtracts real parts and adds imaginary ones.
+#[cfg(target_arch = "x86_64")]
+precision!(f32, __m256, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps, _mm256_add_ps, _mm256_sub_ps,
     _mm256_mul_ps, _mm256_addsub_ps,
     swap: _mm256_permute_ps::<0b10_11_00_01>,
     real: _mm256_moveldup_ps,
@@ -93,7 +103,8 @@ precision!(f32, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_set1_ps, _mm256_add_ps
         _mm256_castpd_ps(_mm256_xor_pd(reversed, _mm256_set1_pd(-0.0)))
     }
 );
-precision!(f64, _mm256_loadu_pd, _mm256_storeu_pd, _mm256_set1_pd, _mm256_add_pd, _mm256_sub_pd,
+#[cfg(target_arch = "x86_64")]
+precision!(f64, __m256d, _mm256_loadu_pd, _mm256_storeu_pd, _mm256_set1_pd, _mm256_add_pd, _mm256_sub_pd,
     _mm256_mul_pd, _mm256_addsub_pd,
     swap: _mm256_permute_pd::<0b0101>,
     real: _mm256_movedup_pd,
@@ -102,4 +113,22 @@ precision!(f64, _mm256_loadu_pd, _mm256_storeu_pd, _mm256_set1_pd, _mm256_add_pd
         let reversed = _mm256_permute4x64_pd::<0b01_00_11_10>(values);
         _mm256_xor_pd(reversed, _mm256_setr_pd(0.0, -0.0, 0.0, -0.0))
     }
+);
+#[cfg(target_arch = "aarch64")]
+precision!(f32, float32x4_t, vld1q_f32, vst1q_f32, vdupq_n_f32, vaddq_f32, vsubq_f32, vmulq_f32,
+    |a, b| vfmaq_f32(a, b, vld1q_f32([-1.0, 1.0, -1.0, 1.0].as_ptr())),
+    swap: vrev64q_f32,
+    real: |values| vtrn1q_f32(values, values),
+    imaginary: |values| vtrn2q_f32(values, values),
+    mirror: |values| {
+        vmulq_f32(vextq_f32::<2>(values, values), vld1q_f32([1.0, -1.0, 1.0, -1.0].as_ptr()))
+    }
+);
+#[cfg(target_arch = "aarch64")]
+precision!(f64, float64x2_t, vld1q_f64, vst1q_f64, vdupq_n_f64, vaddq_f64, vsubq_f64, vmulq_f64,
+    |a, b| vfmaq_f64(a, b, vld1q_f64([-1.0, 1.0].as_ptr())),
+    swap: |values| vextq_f64::<1>(values, values),
+    real: vdupq_laneq_f64::<0>,
+    imaginary: vdupq_laneq_f64::<1>,
+    mirror: |values| vmulq_f64(values, vld1q_f64([1.0, -1.0].as_ptr()))
 );

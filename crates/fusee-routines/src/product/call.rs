@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::epilogue::{Destination, Epilogue, Finish};
 use super::stored::{Brain, Half, Stored};
-use super::{Problem, Strided, Update, pairs, real};
+use super::{Problem, Strided, Update, real};
 use crate::number::{Number, Real, Scalar, elements, elements_mut, with_scalar};
 use crate::workers::{Workers, for_batch};
 
@@ -183,7 +183,7 @@ impl Product {
 type Body<'a, T, S, R> = dyn Fn(&Problem<T, S>, usize, Strided<R>, &dyn Workers) + Sync + 'a;
 
 /// The type of a real product's operands.
-trait Factor<T: Real>: Stored<T> {
+pub(super) trait Factor<T: Real>: Stored<T> {
     /// # Safety
     /// The operands are readable.
     unsafe fn multiply(
@@ -200,22 +200,5 @@ trait Factor<T: Real>: Stored<T> {
 impl Factor<f32> for f32 {}
 impl Factor<f64> for f64 {}
 impl Factor<f32> for Half {}
-
-impl Factor<f32> for Brain {
-    unsafe fn multiply(
-        problem: &Problem<f32, Self>,
-        in_panels: bool,
-        finish: &Finish<f32>,
-        workers: &dyn Workers,
-    ) {
-        let has_unit_stride = |of: Strided<Brain>| of.row_stride == 1 || of.column_stride == 1;
-        let suits = !in_panels && has_unit_stride(problem.lhs) && has_unit_stride(problem.rhs);
-        // SAFETY: the caller's promise, and the unit was found on this processor.
-        unsafe {
-            match pairs::unit(problem, workers).filter(|_| suits) {
-                Some(unit) => pairs::multiply(problem, unit, finish, workers),
-                None => real::multiply_and_finish(problem, in_panels, finish, workers),
-            }
-        }
-    }
-}
+#[cfg(not(target_arch = "x86_64"))]
+impl Factor<f32> for Brain {}

@@ -52,7 +52,7 @@ impl<R> Destination<R> {
     /// # Safety
     /// The processor has these features. The block lies within every matrix, whose rows are
     /// contiguous, and nothing else uses that part of `sums` and of the result.
-    #[target_feature(enable = "avx2,fma,f16c")]
+    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,f16c"))]
     pub(super) unsafe fn finish<T: Real>(
         &self,
         sums: Strided<T>,

@@ -6,14 +6,11 @@
 // Unrolled loops over register arrays read best with indices.
 #![allow(clippy::needless_range_loop)]
 
-use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
-
 use num_traits::{One, Zero};
 
 use super::Update;
-use super::stored::{Brain, Half, Load, LoadHalves};
-use super::vector::{Transpose, Vector, prefetch};
-use crate::workers::Workers;
+use super::arch::prefetch;
+use super::vector::{Load, LoadHalves, Transpose, Vector};
 
 /// The rows of a register tile.
 pub(crate) const STRIP_ROWS: usize = 6;
@@ -42,7 +39,7 @@ pub(super) struct Strip<T, S> {
     pub(super) update: Update,
 }
 
-type Sums<T> = [[T; DOT_COLUMNS]; DOT_ROWS];
+pub(super) type Sums<T> = [[T; DOT_COLUMNS]; DOT_ROWS];
 type DotKernel<T, S> = unsafe fn(&Dots<T, S>) -> Sums<T>;
 
 /// The dot products of up to [`DOT_ROWS`] contiguous lines with [`DOT_COLUMNS`] others.
@@ -73,20 +70,14 @@ pub(crate) struct Kernels<T, S = T> {
     pub(crate) add_products: unsafe fn(*mut T, *const T, *const T, usize),
 }
 
-/// Whether to take the AVX-512 kernels rather than the AVX2 ones, which must be usable.
-pub(crate) fn uses_avx512(workers: &dyn Workers) -> bool {
-    let usable = is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("f16c");
-    assert!(usable, "these routines need a processor with AVX2, FMA and F16C");
-    workers.allows_avx512() && is_x86_feature_detected!("avx512f")
-}
-
+/// Defines the [`Kernels`] whose tiles are `$vectors` wide, and which transpose in `$narrow`.
 macro_rules! kernels {
     ($name:ident, $features:literal, $element:ty, $stored:ty, $vector:ty, $narrow:ty, $vectors:literal) => {
         // Each function only compiles its generic twin for an instruction set.
         #[allow(unsafe_op_in_unsafe_fn)]
-        pub(crate) static $name: Kernels<$element, $stored> = {
+        static $name: Kernels<$element, $stored> = {
+            use $crate::product::kernels::*;
+            use $crate::product::vector::Vector;
             type T = $element;
             type S = $stored;
             #[target_feature(enable = $features)]
@@ -125,17 +116,10 @@ macro_rules! kernels {
         };
     };
 }
-kernels!(AVX2_F32, "avx2,fma", f32, f32, __m256, __m256, 2);
-kernels!(AVX2_F64, "avx2,fma", f64, f64, __m256d, __m256d, 2);
-kernels!(AVX2_F16, "avx2,fma,f16c", f32, Half, __m256, __m256, 2);
-kernels!(AVX2_BF16, "avx2,fma", f32, Brain, __m256, __m256, 2);
-kernels!(AVX512_F32, "avx512f", f32, f32, __m512, __m256, 4);
-kernels!(AVX512_F64, "avx512f", f64, f64, __m512d, __m256d, 4);
-kernels!(AVX512_F16, "avx512f", f32, Half, __m512, __m256, 4);
-kernels!(AVX512_BF16, "avx512f", f32, Brain, __m512, __m256, 4);
+pub(super) use kernels;
 
 #[inline(always)]
-unsafe fn strip<V: Vector, S: Load<V>, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn strip<V: Vector, S: Load<V>, const ROWS: usize, const VECTORS: usize>(
     job: &Strip<V::Element, S>,
 ) {
     let (mut rhs, mut column) = (job.rhs.start, 0);
@@ -228,7 +212,7 @@ unsafe fn tile<V: Vector, S: Load<V>, const ROWS: usize, const VECTORS: usize, c
 }
 
 #[inline(always)]
-unsafe fn dots<V: Vector, S: Load<V>, const ROWS: usize>(
+pub(super) unsafe fn dots<V: Vector, S: Load<V>, const ROWS: usize>(
     job: &Dots<V::Element, S>,
 ) -> Sums<V::Element> {
     let mut totals = [[Zero::zero(); DOT_COLUMNS]; DOT_ROWS];
@@ -275,7 +259,7 @@ unsafe fn dots<V: Vector, S: Load<V>, const ROWS: usize>(
 const LINES_AT_ONCE: usize = 8;
 
 #[inline(always)]
-unsafe fn copy_to_panels<V: Vector, S: Load<V>, const VECTORS: usize>(
+pub(super) unsafe fn copy_to_panels<V: Vector, S: Load<V>, const VECTORS: usize>(
     lines: &[*const S],
     length: usize,
     to: *mut V::Element,
@@ -312,7 +296,11 @@ unsafe fn copy_to_panels<V: Vector, S: Load<V>, const VECTORS: usize>(
 }
 
 #[inline(always)]
-unsafe fn widen_line<V: Vector, S: Load<V>>(line: *const S, length: usize, to: *mut V::Element) {
+pub(super) unsafe fn widen_line<V: Vector, S: Load<V>>(
+    line: *const S,
+    length: usize,
+    to: *mut V::Element,
+) {
     let whole = length / V::LANES * V::LANES;
     // SAFETY: reads `length` elements, and writes as many rounded up to whole vectors.
     unsafe {
@@ -326,7 +314,7 @@ unsafe fn widen_line<V: Vector, S: Load<V>>(line: *const S, length: usize, to: *
 }
 
 #[inline(always)]
-unsafe fn transpose_lines<V: Transpose, S: LoadHalves<V>>(
+pub(super) unsafe fn transpose_lines<V: Transpose, S: LoadHalves<V>>(
     lines: &[*const S],
     length: usize,
     to: *mut V::Element,
@@ -361,7 +349,7 @@ unsafe fn transpose_lines<V: Transpose, S: LoadHalves<V>>(
 }
 
 #[inline(always)]
-unsafe fn add_elementwise_products<V: Vector>(
+pub(super) unsafe fn add_elementwise_products<V: Vector>(
     out: *mut V::Element,
     a: *const V::Element,
     b: *const V::Element,

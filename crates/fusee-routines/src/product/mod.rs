@@ -1,21 +1,22 @@
 //! Batched matrix products with strided operands.
 
+#[cfg_attr(target_arch = "aarch64", path = "neon.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86/mod.rs")]
+mod arch;
 mod call;
 mod epilogue;
 mod kernels;
 mod packing;
-mod pairs;
 mod real;
 mod stored;
 mod vector;
 
 use std::ops::Range;
 
+pub(crate) use self::arch::{f32_kernels, f64_kernels};
 pub use self::call::{Addend, Layout, Narrow, Operands, Product};
 pub use self::epilogue::{Activation, Epilogue};
-pub(crate) use self::kernels::{
-    AVX2_F32, AVX2_F64, AVX512_F32, AVX512_F64, Kernels, STRIP_ROWS, uses_avx512,
-};
+pub(crate) use self::kernels::{Kernels, STRIP_ROWS};
 pub(crate) use self::packing::{BLOCK_DEPTH, PackedLeft, PackedRight, even_block};
 pub(crate) use self::real::{grid, multiply_real};
 use crate::number::Scalar;

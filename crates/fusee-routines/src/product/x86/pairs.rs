@@ -9,11 +9,12 @@ use std::arch::x86_64::*;
 use std::sync::OnceLock;
 use std::{mem, slice};
 
-use super::epilogue::Finish;
-use super::kernels::{AVX2_F32, uses_avx512};
-use super::packing::even_block;
-use super::stored::{Brain, Stored};
-use super::{Problem, Strided, real};
+use super::{AVX2_F32, uses_avx512};
+use crate::product::call::Factor;
+use crate::product::epilogue::Finish;
+use crate::product::packing::even_block;
+use crate::product::stored::{Brain, Stored};
+use crate::product::{Problem, Strided, real};
 use crate::scratch::Scratch;
 use crate::workers::{Workers, blocks, for_runs};
 
@@ -34,7 +35,7 @@ const PADDING: usize = 16;
 const SAFE_EXPONENTS: u16 = 2 * (127 + 7) - 126;
 
 /// A packed part of a product, in whole blocks and steps. Each `u32` holds two consecutive terms.
-pub(super) struct Packed {
+struct Packed {
     rows: usize,
     columns: usize,
     pairs: usize,
@@ -44,10 +45,29 @@ pub(super) struct Packed {
 }
 
 /// Adds a product to its sums.
-pub(super) type Unit = unsafe fn(&Packed);
+type Unit = unsafe fn(&Packed);
+
+impl Factor<f32> for Brain {
+    unsafe fn multiply(
+        problem: &Problem<f32, Self>,
+        in_panels: bool,
+        finish: &Finish<f32>,
+        workers: &dyn Workers,
+    ) {
+        let has_unit_stride = |of: Strided<Brain>| of.row_stride == 1 || of.column_stride == 1;
+        let suits = !in_panels && has_unit_stride(problem.lhs) && has_unit_stride(problem.rhs);
+        // SAFETY: the caller's promise, and the unit was found on this processor.
+        unsafe {
+            match unit(problem, workers).filter(|_| suits) {
+                Some(unit) => multiply(problem, unit, finish, workers),
+                None => real::multiply_and_finish(problem, in_panels, finish, workers),
+            }
+        }
+    }
+}
 
 /// The unit that should compute `problem`, if any.
-pub(super) fn unit(problem: &Problem<f32, Brain>, workers: &dyn Workers) -> Option<Unit> {
+fn unit(problem: &Problem<f32, Brain>, workers: &dyn Workers) -> Option<Unit> {
     static BEST: OnceLock<Option<Unit>> = OnceLock::new();
     let Problem { rows, columns, depth, .. } = *problem;
     let repays_packing = rows >= BLOCK / 2 && columns >= BLOCK / 2 && depth >= 2 * STEP;
@@ -75,7 +95,7 @@ fn may_use_amx() -> bool {
 
 /// # Safety
 /// The operands are readable and have a unit stride, and the processor has AVX2 and `unit`.
-pub(super) unsafe fn multiply(
+unsafe fn multiply(
     problem: &Problem<f32, Brain>,
     unit: Unit,
     finish: &Finish<f32>,
