@@ -10,8 +10,8 @@ use fusee::internal::{self, Error, Result, arch};
 use fusee::{Saved, Target};
 use fusee_cuda::{Arch, offline};
 use fusee_plan::Plan;
-use iced_x86::{Decoder, DecoderOptions, FastFormatter, Mnemonic};
 
+use crate::disassemble::disassemble;
 use crate::input::Input;
 use crate::progress;
 
@@ -42,7 +42,7 @@ enum Stage {
     Plan,
     /// Each kernel with its schedule, before instructions are chosen
     Kernels,
-    /// Each kernel's instructions: x86-64 for this processor, or PTX
+    /// Each kernel's instructions: machine code for this processor, or PTX
     Asm,
     /// One module of PTX
     Ptx,
@@ -123,23 +123,6 @@ fn cpu_kernels(plan: &Plan, settings: &fusee::Options, assembled: bool) -> Resul
         }
     };
     Ok(plan.kernels.iter().enumerate().map(listing).collect())
-}
-
-/// A function's instructions after their offsets. Its constants follow its one `ret`.
-fn disassemble(code: &[u8]) -> String {
-    let (mut text, mut formatter) = (String::new(), FastFormatter::new());
-    let style = formatter.options_mut();
-    style.set_space_after_operand_separator(true);
-    style.set_use_hex_prefix(true);
-    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
-        text += &format!("{:6X}  ", instruction.ip());
-        formatter.format(&instruction, &mut text);
-        text.push('\n');
-        if instruction.mnemonic() == Mnemonic::Ret {
-            break;
-        }
-    }
-    text
 }
 
 fn gpu_kernels(plan: &Plan, arch: Arch) -> Result<String> {

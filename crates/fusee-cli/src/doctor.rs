@@ -64,13 +64,7 @@ pub fn run() -> Result<()> {
 }
 
 fn processor(report: &mut Report, options: &fusee::Options) {
-    macro_rules! detected {
-        ($($feature:tt)*) => { [$(($feature, is_x86_feature_detected!($feature))),*] };
-    }
-    let features = detected!(
-        "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "popcnt"
-        "avx512f" "avx512vl" "avx512bw" "avx512dq" "avx512cd" "avx512bf16" "avx512vnni"
-    );
+    let features = Vec::from_iter(fusee_cpu::known_features());
     report.section("Processor");
     for (label, present) in [("has", true), ("lacks", false)] {
         let names = features.iter().filter(|(_, found)| *found == present).map(|(name, _)| *name);

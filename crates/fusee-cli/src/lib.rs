@@ -10,6 +10,7 @@ mod call;
 mod check;
 mod compile;
 mod device;
+mod disassemble;
 mod doctor;
 mod explain;
 mod figures;

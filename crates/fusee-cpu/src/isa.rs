@@ -44,14 +44,24 @@ const LEVELS: &[Level] = &[Level {
     needs: features!(is_aarch64_feature_detected: "neon"),
 }];
 
-/// Every feature that generated code can use, and whether this processor has it.
+/// The features that no level needs, but that routines use if they are there.
+#[cfg(target_arch = "x86_64")]
+const EXTRAS: &[Feature] = features!(is_x86_feature_detected: "avx512bf16");
+#[cfg(target_arch = "aarch64")]
+const EXTRAS: &[Feature] = &[];
+
+fn needed_features() -> impl Iterator<Item = &'static Feature> {
+    LEVELS.iter().flat_map(|level| level.needs)
+}
+
+/// Every feature that matters to speed, and whether this processor has it.
 pub fn known_features() -> impl Iterator<Item = (&'static str, bool)> {
-    LEVELS.iter().flat_map(|level| level.needs).map(|&(name, detect)| (name, detect()))
+    needed_features().chain(EXTRAS).map(|&(name, detect)| (name, detect()))
 }
 
 /// The features of this processor that generated code can use.
 pub fn features() -> Vec<&'static str> {
-    known_features().filter_map(|(name, has)| has.then_some(name)).collect()
+    needed_features().filter_map(|&(name, detect)| detect().then_some(name)).collect()
 }
 
 /// The instruction set that has this name, or else the widest that this processor has.

@@ -29,6 +29,7 @@ const LIBRARIES: Places = Places {
         "",
         "lib64",
         "lib",
+        "targets/sbsa-linux/lib",
         "cu13/lib",
         "cudnn/lib",
         "nccl/lib",

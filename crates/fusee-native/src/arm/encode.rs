@@ -59,7 +59,7 @@ pub(super) fn bitmask(value: u64, wide: bool) -> Option<u32> {
     let period = (starts >> start & !1).trailing_zeros();
     let (rotation, length) = ((period - start % period) % period, (2 * period).wrapping_neg() & 63);
     (value.rotate_left(period) == value && period.is_power_of_two())
-        .then(|| period / 64 << 22 | rotation << 16 | (length | (ones - 1)) << 10)
+        .then(|| (period / 64) << 22 | rotation << 16 | (length | (ones - 1)) << 10)
 }
 
 /// The bits to flip for an access at `offset` whose size has this logarithm, if it can reach that.
