@@ -1,4 +1,4 @@
-"""These tests run the installed `fusee` command and the example, as a user would."""
+"""These tests run the installed `fusee` command and the examples, as a user would."""
 
 import subprocess
 import sys

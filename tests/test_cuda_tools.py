@@ -10,8 +10,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from needs import require
 from safetensors.numpy import load_file
-from test_example import EXAMPLE, write_model
+from test_gpt2 import EXAMPLE, write_model
 
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
 SQUARE = """func.func @main(%x: tensor<99xf32>) -> tensor<99xf32> {
@@ -24,8 +25,7 @@ SQUARE = """func.func @main(%x: tensor<99xf32>) -> tensor<99xf32> {
 @pytest.fixture
 def tools(monkeypatch, tmp_path):
     """The folder of NVIDIA's tools. Commands find them, and must leave no temporary file."""
-    if "FUSEE_TEST_PTXAS" not in os.environ:
-        pytest.skip("FUSEE_TEST_PTXAS names no ptxas")
+    require("ptxas")
     folder = Path(os.environ["FUSEE_TEST_PTXAS"]).parent
     (tmp_path / "tmp").mkdir()
     (tmp_path / "square.mlir").write_text(SQUARE)
@@ -102,3 +102,15 @@ def test_a_program_s_names_never_reach_ptx_or_a_format(fusee, tools, monkeypatch
     )
     assert "vprintf" in plain
     assert named == plain
+
+
+def test_a_program_s_names_never_reach_a_tool_s_arguments(fusee, tools, monkeypatch):
+    spy = Path("spy/ptxas").absolute()
+    spy.parent.mkdir()
+    spy.write_text(f'#!/bin/sh\necho "$@" >> "$0.log"\nexec "{tools}/ptxas" "$@"\n')
+    spy.chmod(0o755)
+    monkeypatch.setenv("FUSEE_CUDA_DIR", str(spy.parent))
+    Path("planted.mlir").write_text(f'module @"--planted; $(x)" {{ {SQUARE} }}')
+    output(fusee("compile", "planted.mlir", "--target=sm_80", "--emit=cubin", "-o", "planted"))
+    arguments = spy.with_suffix(".log").read_text()
+    assert "--gpu-name=sm_80" in arguments and "planted" not in arguments
