@@ -31,16 +31,14 @@ def total():
     return jax.jit(jnp.sum)(cut(np.ones(4))).block_until_ready()
 """
 
-SETTINGS = {
-    "JAX_PLATFORMS": "fusee",
-    "JAX_NUM_CPU_DEVICES": "1",
-    "FUSEE_THREADS": "1",
-    # Open MPI refuses a container's root user, and more processes than cores.
+# Open MPI refuses a container's root user, and more processes than cores.
+OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+SETTINGS = {"JAX_PLATFORMS": "fusee", "JAX_NUM_CPU_DEVICES": "1", "FUSEE_THREADS": "1", **OPEN_MPI}
 
 
 def free_address():
