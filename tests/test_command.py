@@ -43,6 +43,11 @@ def test_check_counts_cases_and_points_to_the_failure(fusee, write, device):
     ]
 
 
+def test_check_fails_a_file_that_holds_nothing(fusee, write):
+    done = fusee("check", write("// Nothing was saved.\n"))
+    assert done.returncode == 1 and "holds no program" in done.stdout
+
+
 def test_the_readers_own_programs_pass_when_compiled(fusee):
     done = fusee("check", *PROGRAMS.iterdir())
     assert done.returncode == 0, done.stdout

@@ -51,7 +51,8 @@ def _client(platform: str) -> Any:
 
     _jax.watch_handlers(platform)
     _jax.let_interrupts_win()
-    options = {"platform": platform, "cpu_devices": _cpu_devices(), **_hooks.addresses()}
+    options: dict[str, Any] = {"platform": platform, "cpu_devices": _cpu_devices()}
+    options |= _hooks.addresses()
     if platform == "cuda":
         _jax.supply_gpu_lowerings()
         if "cuda" not in _jax.requested_platforms():

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use fusee::Client;
-use fusee::internal::{self, Call, Result, catch_panic};
+use fusee::internal::{self, Call, Error, Result, catch_panic};
 use fusee_graph::Literal;
 use fusee_import::Test;
 use fusee_reference::{Feeds, Sums};
@@ -33,12 +33,15 @@ pub fn run(options: &Options) -> Result<u8> {
     for (done, path) in options.files.iter().enumerate() {
         crate::progress::stage(format!("Checking file {} of {}", done + 1, options.files.len()));
         let file = path.to_string_lossy();
-        let cases = match internal::read_file(path) {
+        let mut cases: Vec<_> = match internal::read_file(path) {
             Ok(input) => {
                 fusee_import::read_tests(&file, &input).into_iter().map(|case| Ok(case?)).collect()
             }
             Err(error) => vec![Err(error)],
         };
+        if cases.is_empty() {
+            cases.push(Err(Error::invalid("the file holds no program")));
+        }
         for (index, case) in cases.into_iter().enumerate() {
             let verdict = catch_panic(|| {
                 let Some(test) = case? else { return Ok(None) };

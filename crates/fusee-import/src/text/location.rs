@@ -56,6 +56,7 @@ impl<'a> Parser<'a> {
             return if self.input.at("(") { self.enclosed_place() } else { Ok(file) };
         }
         let line = self.input.parsed("a line")?;
+        self.has_source_lines = true;
         while self.input.eat(":") || self.input.eat_word("to") {
             if !self.input.at(":") {
                 self.input.unsigned()?;

@@ -35,6 +35,11 @@ pub(crate) fn parse(source: Source<'_>) -> Result<Module<'_>> {
         }
     }
     let mut module = parser.module;
+    // JAX gives the operations of its own functions no line. That of their call says more than the
+    // text's does, and an operation that has none takes it.
+    for stand_in in parser.stand_ins.into_iter().filter(|_| parser.has_source_lines) {
+        module.attributes[stand_in.0 as usize] = Attribute::Opaque;
+    }
     module.top.operations = Span::append(&mut module.operations, operations);
     Ok(module)
 }
@@ -63,6 +68,12 @@ struct Parser<'a> {
     aliases: FxHashMap<&'a str, AttributeId>,
     /// The aliases that locations use or define.
     places: FxHashMap<&'a str, AttributeId>,
+    /// Whether some location has named a line.
+    has_source_lines: bool,
+    /// Whether the function that is being read is private.
+    is_private: bool,
+    /// The lines of the text that stand in for the locations within private functions.
+    stand_ins: Vec<AttributeId>,
 }
 
 /// An operation whose parts are being collected.
@@ -96,6 +107,9 @@ impl<'a> Parser<'a> {
             type_ids: FxHashMap::default(),
             aliases: FxHashMap::default(),
             places: FxHashMap::default(),
+            has_source_lines: false,
+            is_private: false,
+            stand_ins: Vec::new(),
         }
     }
 
@@ -148,6 +162,7 @@ impl<'a> Parser<'a> {
         // The line of the text serves if the location names none.
         if let Some(callee) = self.location()? {
             draft.location = self.add(Attribute::Place(Place::Call { callee, caller: location }));
+            self.stand_ins.extend(self.is_private.then_some(location));
         }
 
         if !names.is_empty() && named_results != draft.results.len() {

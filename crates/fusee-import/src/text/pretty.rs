@@ -204,7 +204,9 @@ impl<'a> Parser<'a> {
     }
 
     fn function_form(&mut self, draft: &mut Draft<'a>) -> Result<()> {
-        _ = ["public", "private", "nested"].iter().any(|word| self.input.eat_word(word));
+        let visibility =
+            ["public", "private", "nested"].into_iter().find(|w| self.input.eat_word(w));
+        self.is_private = visibility == Some("private");
         draft.attributes.push(("sym_name", self.symbol()?));
         let arguments = self.list(["(", ")"], |parser| {
             // A function that is only declared gives its arguments no names.
@@ -232,6 +234,7 @@ impl<'a> Parser<'a> {
         self.labelled_attributes(draft)?;
         let body = if self.input.at("{") { self.region(arguments)? } else { Region::default() };
         draft.regions.push(body);
+        self.is_private = false;
         Ok(())
     }
 

@@ -236,8 +236,13 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn expected(&self, what: impl Display) -> Error {
-        let end = if self.rest().is_empty() { ", but the text ends" } else { "" };
-        self.error(format_args!("expected {what}{end}"))
+        let found = match self.rest().chars().next() {
+            None => ", but the text ends".to_owned(),
+            // A space that is not ASCII's, as web pages have, would look right in the line.
+            Some(next) if !next.is_ascii_graphic() => format!(", not U+{:04X}", u32::from(next)),
+            Some(_) => String::new(),
+        };
+        self.error(format_args!("expected {what}{found}"))
     }
 
     /// An error that shows the file, the line and the column, and marks the place in the line.

@@ -94,3 +94,21 @@ fn only_the_separator_itself_parts_the_cases_of_a_file() {
     assert!(matches!(first, Ok(None)));
     assert!(second.as_ref().unwrap_err().to_string().starts_with("p.mlir:7:28: %x is not defined"));
 }
+
+#[test]
+fn a_character_that_cannot_be_seen_is_named() {
+    let message = refusal_of_line("%y\u{a0}= stablehlo.abs %x : tensor<2xf32>");
+    assert!(message.starts_with("p.mlir:2:3: expected `=`, not U+00A0"), "{message}");
+}
+
+#[test]
+fn an_operation_of_a_private_function_that_has_no_line_takes_that_of_its_call() {
+    let called_at = |place: &str| {
+        refusal(&format!(
+            "func.func @main() {{ call @sort() : () -> () loc({place})\n return }}
+             func.func private @sort() {{ \"odd.op\"() : () -> () loc(\"sort\")\n return }}"
+        ))
+    };
+    assert!(called_at("\"model.py\":7:1").ends_with("(at model.py:7)"));
+    assert!(called_at("unknown").ends_with("(at p.mlir:3)"));
+}
