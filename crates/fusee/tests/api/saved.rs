@@ -47,8 +47,11 @@ fn the_files_of_every_format_still_run() -> Result<()> {
     let second = Saved::from_bytes(include_bytes!("data/format2.fusee"))?;
     assert_eq!(second.targets(), ["cpu".parse()?, "sm_90".parse()?]);
     assert_eq!(second.to_bytes(), include_bytes!("data/format2.fusee"));
+    // As that release wrote it: the builder's text, and cubins that later ones have no use for.
+    let released = Saved::from_bytes(include_bytes!("data/release-0.1.fusee"))?;
+    assert_eq!(released.targets(), second.targets());
     let device = device();
-    [first, second].iter().for_each(|saved| assert_runs(&device, saved));
+    [first, second, released].iter().for_each(|saved| assert_runs(&device, saved));
     Ok(())
 }
 
