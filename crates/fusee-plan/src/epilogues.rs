@@ -9,6 +9,7 @@ use fusee_graph::{
 };
 use smallvec::SmallVec;
 
+use crate::fuse::storage;
 use crate::rewrite::Site;
 use crate::{Epilogues, Target};
 
@@ -97,7 +98,7 @@ impl Reader<'_> {
 
     /// The call whose result is `x`, if `x` has just these `uses` and the call can do more.
     fn call(&self, x: Twin, uses: u32) -> Option<Call> {
-        let result = beneath_reshapes(self.b, x.new);
+        let result = storage(self.b, x.new);
         let node = self.b.node(result);
         let Op::Routine(routine) = &node.op else { return None };
         let epilogue = *routine.epilogue().filter(|epilogue| epilogue.activation.is_none())?;
@@ -108,7 +109,7 @@ impl Reader<'_> {
             }) => self.target.convolution_epilogues,
             _ => return None,
         };
-        let source = beneath_reshapes(self.site.graph, x.old);
+        let source = storage(self.site.graph, x.old);
         let is_private = self.uses(x.old) == uses && (source == x.old || self.uses(source) == 1);
         let ty = self.b.ty(result);
         let served =
@@ -186,7 +187,7 @@ impl Reader<'_> {
 
     /// Whether `x` would be in memory in any case. Otherwise it is cheaper within a kernel.
     fn is_stored(&self, x: Twin) -> bool {
-        match self.b.node(beneath_reshapes(self.b, x.new)).op {
+        match self.b.node(storage(self.b, x.new)).op {
             Op::Parameter(..) | Op::Routine(_) | Op::While(_) | Op::Case(_) => true,
             Op::Elementwise(_) => self.uses(x.old) > 1,
             _ => false,
@@ -206,13 +207,6 @@ impl Reader<'_> {
             .find(|(x, gate)| is_gate(self.site, gate.old, x.old).is_some())?;
         self.call(x, GELU_READS)?.activated(Activation::Gelu)
     }
-}
-
-fn beneath_reshapes(graph: &Graph, mut x: Value) -> Value {
-    while let Op::Reshape(_) = graph.node(x).op {
-        x = graph.node(x).args[0];
-    }
-    x
 }
 
 /// The operands of `x`, if `op` gives it and it has one use.

@@ -30,6 +30,7 @@ mod split;
 mod stage;
 mod subgraph;
 pub mod switches;
+mod table;
 mod target;
 
 use fusee_graph::{Program, Result};

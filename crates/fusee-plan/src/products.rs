@@ -7,6 +7,7 @@ use fusee_graph::{
 
 use crate::Target;
 use crate::align::multiply;
+use crate::fuse::storage;
 
 /// Rows of one-byte operands, and of their product, are padded to a multiple of this length.
 const BYTE_ROW: usize = 16;
@@ -182,11 +183,8 @@ fn copied(b: &mut Builder, x: Value, groups: [&Dims; 3]) -> (Value, Strided) {
 /// `x`'s first element in it, and the step along each dimension of `x`.
 fn strided_view(b: &Builder, x: Value) -> (Value, usize, Dims) {
     // A slice of a computed tensor is cheaper to compute than the whole.
-    let is_stored = |mut value: Value| loop {
-        match b.node(value) {
-            node if matches!(node.op, Op::Reshape(_)) => value = node.args[0],
-            node => return matches!(node.op, Op::Parameter(..) | Op::Routine(_) | Op::While(_)),
-        }
+    let is_stored = |value: Value| {
+        matches!(b.node(storage(b, value)).op, Op::Parameter(..) | Op::Routine(_) | Op::While(_))
     };
     let node = b.node(x);
     match &node.op {

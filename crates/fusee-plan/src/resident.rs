@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use fusee_graph::{Builder, DType, Location, Spread, Type};
 
-use crate::assign::Table;
 use crate::cost::work;
 use crate::stage::{Liveness, for_each_place, stage};
 use crate::switches::Optional;
+use crate::table::Table;
 use crate::{Argument, Base, Fused, Inline, Kernel, Place, Plan, Resident, Step, Target};
 
 /// The most operations in line in a loop that cannot call the host. Such a device assembles one

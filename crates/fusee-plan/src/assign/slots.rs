@@ -1,38 +1,15 @@
 //! The slots of a plan, and the steps that only move data between them.
 
-use std::hash::Hash;
-
 use fusee_graph::{Builder, Literal, Location, Scalar, Type};
 use rustc_hash::FxHashMap;
 
+use crate::table::Table;
 use crate::{Base, Fused, Kernel, Place, Step};
 
 /// Tensors of equal elements up to this size are kept as constants instead of being filled in.
 const MAX_CONSTANT_FILL: usize = 1024;
 /// The count of reads that keeps a slot from ever being written.
 const READ_ONLY: u32 = 1 << 30;
-
-/// A list in which equal entries appear once.
-pub(crate) struct Table<T> {
-    pub entries: Vec<T>,
-    positions: FxHashMap<T, usize>,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Table { entries: Vec::new(), positions: FxHashMap::default() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Table<T> {
-    /// The position of `entry`.
-    pub fn insert(&mut self, entry: T) -> usize {
-        *self.positions.entry(entry).or_insert_with_key(|entry| {
-            self.entries.push(entry.clone());
-            self.entries.len() - 1
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Slot(usize);

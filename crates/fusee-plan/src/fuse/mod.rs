@@ -15,6 +15,7 @@ mod updates;
 use fusee_graph::{Builder, Graph, Location, Op, Region, Value, Values};
 
 pub use self::columns::Columns;
+use self::merge::Merged;
 use self::units::{Domain, Unit};
 pub(crate) use self::updates::updated_operand;
 use crate::Target;
@@ -106,67 +107,96 @@ pub(crate) fn fuse(
     in_loop: bool,
     target: &Target,
 ) -> Vec<Task> {
-    let anchors = anchors::choose(graph);
-    let (units, unit_of) = units::collect(graph, &anchors);
-    let groups = merge::merge(graph, &units, target, in_loop);
-    let mut group_of = vec![0; units.len()];
-    for (index, group) in groups.iter().enumerate() {
-        group.members.iter().for_each(|&member| group_of[member] = index);
-    }
-    let home = |value: Value| unit_of[graph.node_index(value)].map(|unit| group_of[unit]);
-
-    let mut escapes = vec![false; graph.value_count()];
-    graph.results().iter().for_each(|&result| escapes[storage(graph, result).index()] = true);
-    for (index, unit) in units.iter().enumerate() {
-        let foreign = unit.reads.iter().filter(|read| home(read.value) != Some(group_of[index]));
-        foreign.for_each(|read| escapes[read.value.index()] = true);
-    }
-
-    let task = |index: usize| match &groups[index] {
-        group if group.domain == Domain::Opaque => Task::Opaque(units[group.members[0]].node),
-        group => {
-            let members = group.members.iter().map(|&member| &units[member]);
-            Task::Fused(extract(
-                graph,
-                members,
-                group.domain,
-                |value| home(value) == Some(index),
-                &escapes,
-            ))
-        }
-    };
-    order::order(graph, &units, &groups, &group_of, replaces, home).into_iter().map(task).collect()
+    let grouping = Grouping::of(graph, in_loop, target);
+    order::order(&grouping, replaces).into_iter().map(|group| grouping.task(group)).collect()
 }
 
-fn extract<'a>(
-    graph: &Graph,
-    members: impl Iterator<Item = &'a Unit>,
-    domain: Domain,
-    is_inside: impl Fn(Value) -> bool,
-    escapes: &[bool],
-) -> Group {
-    let is_dense = |value: Value| domain.streamed() == Some(graph.ty(value).count());
-    let (mut inputs, mut outputs) = (Vec::<Input>::new(), Vec::new());
-    let mut location = Location::default();
-    for unit in members {
-        let node = &graph.nodes()[unit.node];
-        let tables = &node.args[..table_count(&node.op, node.args.len())];
-        for read in unit.reads[tables.len()..].iter().filter(|read| !is_inside(read.value)) {
-            let dense = read.aligned && is_dense(read.value);
-            match inputs.iter_mut().find(|input| input.value == read.value) {
-                Some(known) => known.dense &= dense,
-                None => inputs.push(Input { value: read.value, dense }),
-            }
+/// The groups of one graph, in no order yet.
+struct Grouping<'g> {
+    graph: &'g Graph,
+    units: Vec<Unit>,
+    /// For each node that has one.
+    unit_of: Vec<Option<usize>>,
+    groups: Vec<Merged>,
+    /// For each unit.
+    group_of: Vec<usize>,
+    /// For each value, whether it is a result or another group reads it.
+    escapes: Vec<bool>,
+}
+
+impl<'g> Grouping<'g> {
+    fn of(graph: &'g Graph, in_loop: bool, target: &Target) -> Self {
+        let (units, unit_of) = units::collect(graph, &anchors::choose(graph));
+        let groups = merge::merge(graph, &units, target, in_loop);
+        let mut group_of = vec![0; units.len()];
+        for (index, group) in groups.iter().enumerate() {
+            group.members.iter().for_each(|&member| group_of[member] = index);
         }
-        for (position, value) in node.results().enumerate() {
-            let table = tables.get(position).map(|&table| storage(graph, table));
-            if escapes[value.index()] || table.is_some() {
-                outputs.push(Output { value, dense: table.is_none() && is_dense(value), table });
-            }
+        let mut this = Grouping { graph, units, unit_of, groups, group_of, escapes: Vec::new() };
+
+        let mut escapes = vec![false; graph.value_count()];
+        graph.results().iter().for_each(|&result| escapes[storage(graph, result).index()] = true);
+        for (unit, &group) in this.units.iter().zip(&this.group_of) {
+            let foreign = unit.reads.iter().filter(|read| this.home(read.value) != Some(group));
+            foreign.for_each(|read| escapes[read.value.index()] = true);
         }
-        location.clone_from(&node.location);
+        this.escapes = escapes;
+        this
     }
 
+    /// The group that makes `value`.
+    fn home(&self, value: Value) -> Option<usize> {
+        self.unit_of[self.graph.node_index(value)].map(|unit| self.group_of[unit])
+    }
+
+    fn members(&self, group: usize) -> impl Iterator<Item = &Unit> {
+        self.groups[group].members.iter().map(|&member| &self.units[member])
+    }
+
+    fn task(&self, group: usize) -> Task {
+        match &self.groups[group] {
+            Merged { domain: Domain::Opaque, members, .. } => {
+                Task::Opaque(self.units[members[0]].node)
+            }
+            _ => Task::Fused(self.kernel(group)),
+        }
+    }
+
+    fn kernel(&self, group: usize) -> Group {
+        let (graph, domain) = (self.graph, self.groups[group].domain);
+        let is_inside = |value: Value| self.home(value) == Some(group);
+        let is_dense = |value: Value| domain.streamed() == Some(graph.ty(value).count());
+        let (mut inputs, mut outputs) = (Vec::<Input>::new(), Vec::new());
+        let mut location = Location::default();
+        for unit in self.members(group) {
+            let node = &graph.nodes()[unit.node];
+            let tables = &node.args[..table_count(&node.op, node.args.len())];
+            for read in unit.reads[tables.len()..].iter().filter(|read| !is_inside(read.value)) {
+                let dense = read.aligned && is_dense(read.value);
+                match inputs.iter_mut().find(|input| input.value == read.value) {
+                    Some(known) => known.dense &= dense,
+                    None => inputs.push(Input { value: read.value, dense }),
+                }
+            }
+            for (position, value) in node.results().enumerate() {
+                let table = tables.get(position).map(|&table| storage(graph, table));
+                if self.escapes[value.index()] || table.is_some() {
+                    outputs.push(Output {
+                        value,
+                        dense: table.is_none() && is_dense(value),
+                        table,
+                    });
+                }
+            }
+            location.clone_from(&node.location);
+        }
+
+        Group { graph: extract(graph, &inputs, &outputs), inputs, outputs, location }
+    }
+}
+
+/// The part of `graph` between `inputs` and `outputs`, as [`Group::graph`] has it.
+fn extract(graph: &Graph, inputs: &[Input], outputs: &[Output]) -> Region {
     let mut b = Builder::new();
     let read: Values = inputs.iter().map(|input| input.value).collect();
     let parameters = b.parameters_like(graph, &read);
@@ -188,5 +218,5 @@ fn extract<'a>(
         known.extend(node.results());
     }
     let results = copy(&mut b, graph, &known, &twins, &values, Effects::Dropped);
-    Group { graph: b.finish(&results), inputs, outputs, location }
+    b.finish(&results)
 }

@@ -3,12 +3,12 @@
 //! Fusion keeps no record of what it turned down. This groups the graph once more and reads the
 //! reasons off the outcome, so an ordinary compilation pays nothing for them.
 
-use fusee_graph::{Graph, Location, Op, Region, Result, Type, Value};
+use fusee_graph::{Location, Op, Region, Result, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::merge::{Merged, common_domain, merge};
-use super::units::{Domain, Unit, collect};
-use super::{Task, anchors, fuse, storage, table_count};
+use super::merge::common_domain;
+use super::units::Domain;
+use super::{Grouping, Task, storage, table_count};
 use crate::Target;
 
 /// The most groups that are searched for one that must run between two others.
@@ -42,14 +42,15 @@ pub fn accounts(graph: &Region, target: &Target) -> Result<FxHashMap<Region, Acc
     let (mut seen, within_task) = (FxHashSet::default(), target.within_task());
     while let Some((graph, [in_loop, in_task], results_are)) = pending.pop() {
         let target = if in_task { &within_task } else { target };
-        let grouping = Grouping::of(&graph, target, in_loop);
-        for task in fuse(&graph, &[], in_loop, target) {
+        let grouping = Grouping::of(&graph, in_loop, target);
+        let reasons = Reasons::of(&grouping);
+        for task in (0..grouping.groups.len()).map(|group| grouping.task(group)) {
             let Task::Fused(group) = task else { continue };
             let account = accounts.entry(group.graph.clone()).or_default();
             let computed = group.graph.nodes().iter().filter(|node| !node.args.is_empty());
             let known = computed.map(|node| &node.location).filter(|at| at.as_str().is_some());
             known.for_each(|line| include(&mut account.lines, line.clone()));
-            let stops = group.outputs.iter().flat_map(|x| grouping.stops(x.value, results_are));
+            let stops = group.outputs.iter().flat_map(|x| reasons.stops(x.value, results_are));
             stops.for_each(|stop| include(&mut account.stops, stop));
         }
         for node in graph.nodes() {
@@ -75,47 +76,38 @@ fn include<T: PartialEq>(list: &mut Vec<T>, item: T) {
     }
 }
 
-/// The groups of one graph.
-struct Grouping<'g> {
-    graph: &'g Graph,
-    units: Vec<Unit>,
-    unit_of: Vec<Option<usize>>,
-    groups: Vec<Merged>,
-    group_of: Vec<usize>,
+/// Reads reasons off the groups of one graph.
+struct Reasons<'g> {
+    grouping: &'g Grouping<'g>,
     /// The units that read each stored value.
     readers: FxHashMap<Value, Vec<usize>>,
     results: FxHashSet<Value>,
 }
 
-impl<'g> Grouping<'g> {
-    fn of(graph: &'g Graph, target: &Target, in_loop: bool) -> Self {
-        let (units, unit_of) = collect(graph, &anchors::choose(graph));
-        let groups = merge(graph, &units, target, in_loop);
-        let mut group_of = vec![0; units.len()];
-        for (index, group) in groups.iter().enumerate() {
-            group.members.iter().for_each(|&member| group_of[member] = index);
-        }
+impl<'g> Reasons<'g> {
+    fn of(grouping: &'g Grouping) -> Self {
+        let Grouping { graph, units, .. } = grouping;
         let mut readers = FxHashMap::<Value, Vec<usize>>::default();
         for (index, unit) in units.iter().enumerate() {
             unit.reads.iter().for_each(|read| readers.entry(read.value).or_default().push(index));
         }
         let results = graph.results().iter().map(|&result| storage(graph, result)).collect();
-        Self { graph, units, unit_of, groups, group_of, readers, results }
+        Self { grouping, readers, results }
     }
 
     fn stops(&self, value: Value, results_are: &str) -> Vec<Stop> {
-        let graph = self.graph;
-        let Some(maker) = self.unit_of[graph.node_index(value)] else { return Vec::new() };
+        let Grouping { graph, units, unit_of, group_of, .. } = self.grouping;
+        let Some(maker) = unit_of[graph.node_index(value)] else { return Vec::new() };
         let stop = |reason, reader| Stop {
             value: (graph.node(value).op.name(), graph.ty(value).clone()),
             reason,
             reader,
         };
         let readers = self.readers.get(&value).into_iter().flatten();
-        let apart = readers.filter(|&&reader| self.group_of[reader] != self.group_of[maker]);
+        let apart = readers.filter(|&&reader| group_of[reader] != group_of[maker]);
         let mut stops: Vec<_> = apart
             .map(|&reader| {
-                let line = graph.nodes()[self.units[reader].node].location.clone();
+                let line = graph.nodes()[units[reader].node].location.clone();
                 stop(self.reason(value, maker, reader), line)
             })
             .collect();
@@ -127,13 +119,13 @@ impl<'g> Grouping<'g> {
 
     /// Why the unit that makes `value` and one that reads it are in different groups.
     fn reason(&self, value: Value, maker: usize, reader: usize) -> String {
-        let [made_by, read_by] =
-            [maker, reader].map(|unit| &self.graph.nodes()[self.units[unit].node]);
-        let [first, second] = [maker, reader].map(|unit| self.group_of[unit]);
-        let [made_in, read_in] = [first, second].map(|group| self.groups[group].domain);
+        let Grouping { graph, units, groups, group_of, .. } = self.grouping;
+        let [made_by, read_by] = [maker, reader].map(|unit| &graph.nodes()[units[unit].node]);
+        let [first, second] = [maker, reader].map(|unit| group_of[unit]);
+        let [made_in, read_in] = [first, second].map(|group| groups[group].domain);
         let name = read_by.op.name();
         let tables = &read_by.args[..table_count(&read_by.op, read_by.args.len())];
-        let mut reads = self.units[reader].reads.iter().filter(|read| read.value == value);
+        let mut reads = units[reader].reads.iter().filter(|read| read.value == value);
         match &read_by.op {
             Op::Routine(_) => format!("is an operand of {name}, which a library does"),
             Op::While(_) | Op::Spread(_) => "goes into a loop".into(),
@@ -142,7 +134,7 @@ impl<'g> Grouping<'g> {
             Op::CustomCall(call) => format!("is an operand of the call {}", call.target),
             Op::Exchange(_) => format!("goes to other devices by {name}"),
             _ if read_in == Domain::Opaque => format!("is an operand of {name}, which runs alone"),
-            _ if tables.iter().any(|&table| storage(self.graph, table) == value) => {
+            _ if tables.iter().any(|&table| storage(graph, table) == value) => {
                 format!("is then updated in place by {name}")
             }
             _ if table_count(&made_by.op, made_by.args.len()) > 0 => {
@@ -150,12 +142,12 @@ impl<'g> Grouping<'g> {
             }
             _ if reads.any(|read| !read.aligned) => {
                 let order = format!("is read in another order, or more than once, for {name}");
-                match self.units[maker].domain {
+                match units[maker].domain {
                     Domain::Map(_) => format!("{order}, and costs too much to compute again there"),
                     _ => format!("{order}, and must be complete first"),
                 }
             }
-            _ if common_domain(self.graph, made_in, read_in).is_none() => {
+            _ if common_domain(graph, made_in, read_in).is_none() => {
                 format!("is made by {}, and read for {name} by {}", loops(made_in), loops(read_in))
             }
             _ if self.is_parted(first, second) => {
@@ -171,9 +163,9 @@ impl<'g> Grouping<'g> {
     fn is_parted(&self, first: usize, second: usize) -> bool {
         let (mut pending, mut seen) = (vec![second], FxHashSet::default());
         while let Some(group) = pending.pop().filter(|_| seen.len() < MAX_SEARCHED) {
-            for &member in &self.groups[group].members {
-                for &(unit, may_share) in &self.units[member].follows {
-                    let earlier = self.group_of[unit];
+            for member in self.grouping.members(group) {
+                for &(unit, may_share) in &member.follows {
+                    let earlier = self.grouping.group_of[unit];
                     if earlier == first && (group != second || !may_share) {
                         return true;
                     }

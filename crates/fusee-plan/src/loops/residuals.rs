@@ -16,7 +16,9 @@ const MAX_WORK: u32 = 8;
 
 /// `graph` without such stacks; `None` if it has none.
 pub(crate) fn drop_residuals(graph: &Graph) -> Option<Region> {
-    has_derived_stack(graph).then_some(())?;
+    if !has_derived_stack(graph) {
+        return None;
+    }
     let after = rewrite_loops(graph, false, &compute_after)?;
     rewrite_loops(&after, false, &compute_within).or(Some(after))
 }

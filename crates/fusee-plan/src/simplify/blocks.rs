@@ -1,6 +1,8 @@
 //! Gathers and scatters of a single block, which is what `vmap` makes of a dynamic slice or update.
 
-use fusee_graph::{Binary, Builder, Dims, Elementwise, Indexing, Op, Range, Value, Values};
+use fusee_graph::{
+    Binary, Builder, Dims, Elementwise, Indexing, Op, Range, Scalar, Scatter, Value, Values,
+};
 
 use super::emit;
 use super::views::reshape;
@@ -8,41 +10,64 @@ use super::views::reshape;
 pub(super) fn rewrite(b: &mut Builder, op: &Op, args: &[Value]) -> Option<Value> {
     match (op, args) {
         (Op::Gather(indexing, sizes), &[table, indices]) => {
-            is_single(b, indexing, indices).then_some(())?;
-            let windows = indexing.table_window_dims(sizes.len());
-            let omitted = indexing.collapsed_dims.iter().all(|&dim| sizes[dim] == 1);
-            let operands = omitted.then(|| with_starts(b, indexing, &[table], indices))?;
-            let block = emit(b, Op::DynamicSlice(sizes.clone()), &operands);
-            let mut shape = Dims::from_elem(1, indexing.position_dims(b.ty(indices).rank()).len());
-            indexing
-                .window_dims
-                .iter()
-                .zip(windows)
-                .for_each(|(&at, dim)| shape.insert(at, sizes[dim]));
-            Some(reshape(b, block, &shape))
+            as_slice(b, indexing, sizes, table, indices)
         }
         (Op::Scatter(scatter), &[table, indices, update]) => {
-            let (indexing, combiner) = (&scatter.indexing, &scatter.combiner);
-            (is_single(b, indexing, indices) && combiner.results()[0] == combiner.parameters()[1])
-                .then_some(())?;
-            let mut sizes = Dims::from_elem(1, b.ty(table).rank());
-            for (dim, &from) in
-                indexing.table_window_dims(sizes.len()).into_iter().zip(&indexing.window_dims)
-            {
-                sizes[dim] = b.ty(update).shape[from];
-            }
-            // A scatter drops a block that does not fit, where an update would move it.
-            let fits = |(component, &dim): (usize, &usize)| {
-                let room = (b.ty(table).shape[dim] - sizes[dim]) as i128;
-                bounds(b, indices, component, 2).is_some_and(|[low, high]| low >= 0 && high <= room)
-            };
-            indexing.indexed_dims.iter().enumerate().all(fits).then_some(())?;
-            let block = reshape(b, update, &sizes);
-            let operands = with_starts(b, indexing, &[table, block], indices);
-            Some(emit(b, Op::DynamicUpdateSlice, &operands))
+            as_update(b, scatter, table, indices, update)
         }
         _ => None,
     }
+}
+
+fn as_slice(
+    b: &mut Builder,
+    indexing: &Indexing,
+    sizes: &Dims,
+    table: Value,
+    indices: Value,
+) -> Option<Value> {
+    if !is_single(b, indexing, indices)
+        || indexing.collapsed_dims.iter().any(|&dim| sizes[dim] != 1)
+    {
+        return None;
+    }
+    let operands = with_starts(b, indexing, &[table], indices);
+    let block = emit(b, Op::DynamicSlice(sizes.clone()), &operands);
+    let mut shape = Dims::from_elem(1, indexing.position_dims(b.ty(indices).rank()).len());
+    for (&at, dim) in indexing.window_dims.iter().zip(indexing.table_window_dims(sizes.len())) {
+        shape.insert(at, sizes[dim]);
+    }
+    Some(reshape(b, block, &shape))
+}
+
+fn as_update(
+    b: &mut Builder,
+    scatter: &Scatter,
+    table: Value,
+    indices: Value,
+    update: Value,
+) -> Option<Value> {
+    let Scatter { indexing, combiner, .. } = scatter;
+    if !is_single(b, indexing, indices) || combiner.results()[0] != combiner.parameters()[1] {
+        return None;
+    }
+    let mut sizes = Dims::from_elem(1, b.ty(table).rank());
+    for (dim, &from) in
+        indexing.table_window_dims(sizes.len()).into_iter().zip(&indexing.window_dims)
+    {
+        sizes[dim] = b.ty(update).shape[from];
+    }
+    // A scatter drops a block that does not fit, where an update would move it.
+    let fits = |(component, &dim): (usize, &usize)| {
+        let room = (b.ty(table).shape[dim] - sizes[dim]) as i128;
+        bounds(b, indices, component, 2).is_some_and(|[low, high]| low >= 0 && high <= room)
+    };
+    if !indexing.indexed_dims.iter().enumerate().all(fits) {
+        return None;
+    }
+    let block = reshape(b, update, &sizes);
+    let operands = with_starts(b, indexing, &[table, block], indices);
+    Some(emit(b, Op::DynamicUpdateSlice, &operands))
 }
 
 fn is_single(b: &Builder, indexing: &Indexing, indices: Value) -> bool {
@@ -53,7 +78,7 @@ fn is_single(b: &Builder, indexing: &Indexing, indices: Value) -> bool {
 /// `operands`, and then the start along each dimension of the first of them.
 fn with_starts(b: &mut Builder, indexing: &Indexing, operands: &[Value], indices: Value) -> Values {
     let vector = reshape(b, indices, &[indexing.indexed_dims.len()]);
-    let zero = b.scalar(fusee_graph::Scalar::from_int(b.dtype(indices), 0));
+    let zero = b.scalar(Scalar::from_int(b.dtype(indices), 0));
     let mut starts = vec![zero; b.ty(operands[0]).rank()];
     for (component, &dim) in indexing.indexed_dims.iter().enumerate() {
         let start = emit(b, Op::Slice(vec![Range::new(component, component + 1)]), &[vector]);

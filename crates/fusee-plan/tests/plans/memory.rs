@@ -1,9 +1,10 @@
 //! What is updated in place, and how little memory a plan needs.
 
-use fusee_graph::{Binary, Builder, DType, Donation, Op, Program, Type, Unary, Value};
+use fusee_graph::{Binary, Builder, DType, Donation, Op, Program, Scalar, Type, Unary, Value};
 use smallvec::smallvec;
 
-use crate::{counted, f32s, graph, outline, plan, plan_program};
+use crate::products::product;
+use crate::{counted, f32s, graph, int, outline, plan, plan_program, sum};
 
 fn donating_first(mut program: Program) -> Program {
     program.donations[0] = Donation::AliasedTo(0);
@@ -120,4 +121,52 @@ fn a_chain_that_cannot_run_in_place_needs_two_buffers() {
         [(0..20).fold(args[0], step)]
     }));
     assert_eq!(plan.arena_bytes, 2 * 4 * 4096);
+}
+
+#[test]
+fn a_kernel_that_frees_a_large_tensor_runs_ahead_of_its_turn() {
+    let square = f32s(&[512, 512]);
+    let plan = plan(graph(&[square.clone(), square], |b, args| {
+        let first = product(b, args[0], args[0]);
+        let second = product(b, first, args[1]);
+        let result = product(b, second, args[0]);
+        [result, sum(b, first, &[1])]
+    }));
+    assert_eq!(outline(&plan.steps), "library library kernel library");
+}
+
+/// The arena of one loop that stacks `s` and `s * (1 - s)` at the row that `index` gives, and of
+/// another that reads both, in stacks.
+fn stacks_held(index: fn(&mut Builder, Value) -> Value) -> usize {
+    let (row, stack) = (f32s(&[256]), f32s(&[100, 256]));
+    let plan = plan(graph(&[row], |b, args| {
+        let zeros = b.full(&stack.shape, Scalar::from_int(DType::F32, 0));
+        let forward = counted(b, 100, &[args[0], zeros, zeros], |b, trip, state| {
+            let s = b.unary(Unary::Tanh, state[0]);
+            let (one, at, zero) = (b.int_like(s, 1), index(b, trip), int(b, 0));
+            let rest = b.binary(Binary::Sub, one, s);
+            let rows = [s, b.binary(Binary::Mul, s, rest)].map(|row| b.reshape(row, &[1, 256]));
+            let put = |n: usize| b.add(Op::DynamicUpdateSlice, &[state[n + 1], rows[n], at, zero]);
+            [s].into_iter().chain([0, 1].map(put)).collect()
+        });
+        let backward = counted(b, 100, &forward, |b, trip, state| {
+            let [s, slope] = [state[1], state[2]].map(|stack| b.row(stack, trip));
+            let scaled = b.binary(Binary::Mul, state[0], slope);
+            smallvec![b.binary(Binary::Add, scaled, s), state[1], state[2]]
+        });
+        [backward[0]]
+    }));
+    plan.arena_bytes / stack.bytes()
+}
+
+#[test]
+fn a_loop_does_not_stack_what_follows_from_another_stack() {
+    assert_eq!(stacks_held(|_, trip| trip), 1);
+    let from_the_end = |b: &mut Builder, trip| {
+        let last = int(b, 99);
+        b.binary(Binary::Sub, last, trip)
+    };
+    assert_eq!(stacks_held(from_the_end), 1);
+    // The first row is never written, so it is no function of the other stack's.
+    assert_eq!(stacks_held(|b, trip| b.binary_int(Binary::Add, trip, 1)), 2);
 }

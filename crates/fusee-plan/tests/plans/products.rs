@@ -4,7 +4,7 @@ use fusee_graph::{Conv, Dims, Donation, Dot, Linalg, Routine, Unary, Window};
 
 use super::*;
 
-fn product(b: &mut Builder, x: Value, y: Value) -> Value {
+pub(crate) fn product(b: &mut Builder, x: Value, y: Value) -> Value {
     let contracted = [1, 0].map(|dim| Dims::from_elem(dim, 1));
     let (batch, precision) = Default::default();
     b.add(Op::Dot(Box::new(Dot { batch, contracted, dtype: DType::F32, precision })), &[x, y])
