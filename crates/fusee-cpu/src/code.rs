@@ -69,6 +69,8 @@ impl CpuCode {
 fn compile(plan: &Plan, index: usize, isa: Isa, dump: Option<Dump>) -> (Vec<u8>, u64) {
     let function = fusee_native::lower(&plan.kernels[index], isa);
     if let Some(dump) = dump {
+        let tiles = fusee_native::describe(&plan.kernels[index], isa.machine());
+        dump(&format!("kernel{index}.tiles"), &tiles);
         dump(&format!("kernel{index}.lanes"), &function);
     }
     (fusee_native::assemble(&function, isa), function.tasks)

@@ -17,7 +17,7 @@ mod x86;
 use fusee_kernel::lane::{Function, Machine};
 use fusee_plan::Kernel;
 
-pub use schedule::lower_for;
+pub use schedule::{describe, lower_for};
 
 /// An instruction set that code can be made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

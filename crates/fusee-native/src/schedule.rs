@@ -22,6 +22,11 @@ pub fn lower_for(kernel: &Kernel, machine: Machine) -> Function {
     fusee_kernel::lower(kernel, &Cpu(machine))
 }
 
+/// The text of the tile programs and schedules from which that function is made.
+pub fn describe(kernel: &Kernel, machine: Machine) -> String {
+    fusee_kernel::describe(kernel, &Cpu(machine))
+}
+
 struct Cpu(Machine);
 
 impl Scheduler for Cpu {
