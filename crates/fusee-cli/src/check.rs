@@ -37,7 +37,7 @@ pub fn run(options: &Options) -> Result<u8> {
             Ok(input) => {
                 fusee_import::read_tests(&file, &input).into_iter().map(|case| Ok(case?)).collect()
             }
-            Err(error) => vec![Err(error)],
+            Err(error) => vec![Err(Error::from(error))],
         };
         if cases.is_empty() {
             cases.push(Err(Error::invalid("the file holds no program")));
