@@ -79,7 +79,12 @@ fn numbers(literal: &Literal) -> impl Iterator<Item = f64> {
 }
 
 fn check(dtype: DType, width: usize, reach: i128, tolerance: f64) {
-    let case = case(dtype, width, reach);
+    // Forward, the queries' gradient, and that of the keys and values.
+    compare(case(dtype, width, reach), 3, tolerance);
+}
+
+/// Runs `case`, which must be this many `sweeps`, in every way.
+fn compare(case: Case, sweeps: usize, tolerance: f64) {
     let expected = fusee_reference::run(&case.program.graph, &case.args).unwrap();
     let card = |arch| (Target::GPU, Queue::new(SimulatedGpu::new(BUSY).with_arch(arch)));
     let cpu = |isa| {
@@ -93,7 +98,7 @@ fn check(dtype: DType, width: usize, reach: i128, tolerance: f64) {
         target.attention.enough = 1;
         let kernels = fusee_plan::plan(&case.program, &target).unwrap().kernels;
         let is_sweep = |kernel: &&Kernel| matches!(kernel, Kernel::Fused(f) if f.sweep().is_some());
-        assert_eq!(kernels.iter().filter(is_sweep).count(), 3, "forward, queries, keys and values");
+        assert_eq!(kernels.iter().filter(is_sweep).count(), sweeps);
         for (got, expected) in device::run(&case, &target, &queue).unwrap().iter().zip(&expected) {
             let scale = numbers(expected).fold(0.0, |most, x| x.abs().max(most));
             for (got, expected) in numbers(got).zip(numbers(expected)) {
@@ -116,4 +121,27 @@ fn with_rows_that_see_nothing_in_f16() {
 #[test]
 fn looking_ahead_in_f32() {
     check(DType::F32, 12, 5, 2e-3);
+}
+
+#[test]
+fn a_maximum_of_16_bits_cancels_large_scores() {
+    let types = [QUERIES, KEYS, KEYS].map(|rows| Type::new(DType::BF16, &[rows, 16]));
+    let graph = Builder::region(&types, |b, args| {
+        let scores = dot(b, [args[0], args[1]], [1, 1]);
+        let scores = b.convert(scores, DType::BF16);
+        let least = b.scalar(Binary::Max.identity(DType::BF16).unwrap());
+        let peak = b.reduce(Binary::Max, scores, least, &[1]);
+        let peak = b.binary_int(Binary::Max, peak, -1024);
+        let peak = b.broadcast(peak, &[QUERIES, KEYS], &[0]);
+        let shifted = b.binary(Binary::Sub, scores, peak);
+        let powers = b.unary(Unary::Exp, shifted);
+        [dot(b, [powers, args[2]], [1, 0])].into_iter().collect()
+    });
+    // Sums of whole numbers are exact in any order, and these are too large for `bf16` to hold.
+    let fill = |(seed, ty): (usize, Type)| {
+        let element = |at: usize| ((at * at + 977 * seed) % 199) as i128 - 99;
+        Literal::from_fn(ty, |at| Scalar::from_int(DType::BF16, element(at)))
+    };
+    let args = types.into_iter().enumerate().map(fill).collect();
+    compare(Case { program: Program::new("large scores", graph), args }, 2, 1e-2);
 }
