@@ -1,6 +1,7 @@
 """Outside suites, from the folder that FUSEE_CONFORMANCE names: see docs/testing.md."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -14,6 +15,11 @@ FOLDER = os.environ.get("FUSEE_CONFORMANCE")
 pytestmark = pytest.mark.skipif(
     not FOLDER, reason="FUSEE_CONFORMANCE is unset, so StableHLO's and JAX's suites are left out"
 )
+
+# The order of a sum, and so which checks it meets, depends on the vector width. These have 8 lanes.
+ISA = os.environ.get("FUSEE_TEST_ISA", "neon" if platform.machine() == "aarch64" else "avx2")
+# One file in this many is checked.
+EVERY = int(os.environ.get("FUSEE_TEST_EVERY", "1"))
 
 # The files of `testdata` that fail, by cause. Their expected values are from one run of XLA.
 FAIL_EVERYWHERE = [
@@ -58,15 +64,14 @@ def is_known(failure, device):
     [("interpret/**/*.mlir", 509), ("testdata/*.mlir", 1723), ("testdata/quantized/*.mlir", 141)],
 )
 def test_stablehlo(fusee, suites, capsys, monkeypatch, device, files, cases):
-    # The order of a sum, and so which checks it meets, depends on the vector width.
-    monkeypatch.setenv("FUSEE_CPU_ISA", "avx2")
-    done = fusee("check", "--device", device, *sorted(suites.glob(files)))
+    monkeypatch.setenv("FUSEE_CPU_ISA", ISA)
+    done = fusee("check", "--device", device, *sorted(suites.glob(files))[::EVERY])
     assert done.stderr == ""
     *failures, summary = done.stdout.splitlines()
     with capsys.disabled():
         print(f"\n{files} on {device}: {summary}")
     passed, failed, _ = map(int, re.findall(r"\d+", summary))
-    assert passed + failed == cases
+    assert passed + failed == cases if EVERY == 1 else passed > 0
     assert [line for line in failures if not is_known(line, device)] == []
 
 
