@@ -12,6 +12,7 @@ mod libraries;
 mod loader;
 mod nccl;
 pub mod offline;
+mod once;
 mod parallel;
 mod precompiled;
 mod program;

@@ -1,11 +1,12 @@
 //! Turns the executor's nodes into a CUDA graph, with its loops and branches.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use fusee_ptx::COPY_THREADS;
 use fusee_runtime::{Address, Allocation, Code, Move, Node, Recording, Result, Work};
 
 use crate::driver::{Control, Draft, End, Function, Gpu, Graph};
+use crate::once::Once;
 use crate::program::Program;
 
 /// A block of the copying kernel moves about this many bytes...
@@ -23,7 +24,7 @@ struct Kernels {
 
 /// The same, assembled when a graph first needs them.
 #[derive(Default)]
-pub(crate) struct Steering(OnceLock<Result<Kernels>>);
+pub(crate) struct Steering(Once<Kernels>);
 
 /// The PTX of [`Kernels`].
 pub(crate) fn steering_text(arch: fusee_ptx::Arch) -> String {
@@ -41,7 +42,7 @@ impl Steering {
                 copy: module.function("copy", COPY_THREADS)?,
             })
         };
-        self.0.get_or_init(assemble).as_ref().map_err(Clone::clone)
+        self.0.get_or_try(assemble)
     }
 }
 

@@ -1,16 +1,17 @@
 //! Small kernels that put data into the forms that the libraries take and give.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use fusee_graph::{DType, Type};
 use fusee_kernel::lane::{
     self, Access, Base, Binary, Builder, Cast, Expr, Kind, Mask, Reg, Relation,
 };
 use fusee_ptx::Arch;
-use fusee_runtime::{Address, Error, Result};
+use fusee_runtime::{Address, Result};
 
 use crate::driver::{Function, Gpu, Stream};
 use crate::kernels::{self, Source};
+use crate::once::Once;
 
 const WARPS: u32 = 8;
 
@@ -163,7 +164,7 @@ pub(super) struct View {
 
 /// The kernels on one GPU, each loaded when it is first needed.
 pub(super) struct Helpers {
-    loaded: [OnceLock<Result<Function>>; 4],
+    loaded: [Once<Function>; 4],
     gpu: Arc<Gpu>,
 }
 
@@ -174,7 +175,7 @@ impl Helpers {
 
     pub(super) fn load(&self, helper: Helper) -> Result<&Function> {
         let load = || Ok(kernels::load(&self.gpu, &[helper.source(self.gpu.arch)])?.0.remove(0));
-        self.loaded[helper as usize].get_or_init(load).as_ref().map_err(Error::clone)
+        self.loaded[helper as usize].get_or_try(load)
     }
 
     unsafe fn run(&self, stream: Stream, helper: Helper, arguments: &[usize]) -> Result<()> {

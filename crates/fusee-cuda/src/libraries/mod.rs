@@ -15,11 +15,11 @@ mod warming;
 use std::ffi::c_void;
 use std::path::PathBuf;
 use std::ptr::from_ref;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use fusee_graph::{Activation, Convolution, DType, Epilogue, MatMul, Precision, Routine, Type};
 use fusee_plan::LibraryCall;
-use fusee_runtime::{Address, Error, Pool, Result};
+use fusee_runtime::{Address, Error, ErrorKind, Pool, Result};
 use rustc_hash::FxHashMap;
 
 use self::finishing::Finishing;
@@ -29,6 +29,7 @@ pub(crate) use self::warming::warm;
 use crate::driver::{Gpu, Scratch, Stream};
 use crate::loader::Package;
 use crate::lock;
+use crate::once::Once;
 use crate::tuner::{Candidate, Problem};
 
 /// Every library that a routine may need.
@@ -144,7 +145,7 @@ trait Algorithm: Send + Sync {
     unsafe fn queue_with(&self, call: &Call, workspace: Address) -> Result<()>;
 }
 
-type Lazy<T> = OnceLock<Result<Arc<T>>>;
+type Lazy<T> = Once<Arc<T>>;
 
 /// One GPU's handles to the libraries.
 pub(crate) struct Libraries {
@@ -174,11 +175,11 @@ impl Libraries {
             roots: roots.to_vec(),
             prepared: Mutex::default(),
             helpers: Arc::new(Helpers::new(gpu.clone())),
-            blas_lt: Lazy::new(),
-            blas: Lazy::new(),
-            solver: Lazy::new(),
-            dnn: Lazy::new(),
-            fft: Lazy::new(),
+            blas_lt: Lazy::default(),
+            blas: Lazy::default(),
+            solver: Lazy::default(),
+            dnn: Lazy::default(),
+            fft: Lazy::default(),
             gpu,
         })
     }
@@ -188,7 +189,7 @@ impl Libraries {
         slot: &'a Lazy<T>,
         open: impl FnOnce(&[PathBuf]) -> Result<T>,
     ) -> Result<&'a Arc<T>> {
-        slot.get_or_init(|| open(&self.roots).map(Arc::new)).as_ref().map_err(Error::clone)
+        slot.get_or_try(|| open(&self.roots).map(Arc::new))
     }
 
     fn blas(&self) -> Result<&Arc<linalg::Blas>> {
@@ -221,7 +222,7 @@ impl Libraries {
             return Err(refuse(name, dtype));
         }
         package.map(|package| package.locate(&self.roots)).transpose()?;
-        let (plan, libraries) = (OnceLock::new(), self.clone());
+        let (plan, libraries) = (Once::default(), self.clone());
         let new = Arc::new(Prepared { problem: problem.clone(), package, plan, libraries });
         if prepared.len() == prepared.capacity() {
             prepared.retain(|_, entry| entry.strong_count() > 0);
@@ -267,7 +268,12 @@ impl Libraries {
             self.choose(problem, |wanted| Arc::new(product).algorithms(wanted)).map(Box::new)
         };
         let (whole, activation) = (choose(product)?, product.epilogue.activation);
-        if activation != Some(Activation::Relu) || whole.keeps_nan(&self.gpu).unwrap_or(false) {
+        // An algorithm may refuse the trial's shapes. But how much memory is free must choose nothing.
+        let keeps_nan = || match whole.keeps_nan(&self.gpu) {
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => Ok(false),
+            outcome => outcome,
+        };
+        if activation != Some(Activation::Relu) || keeps_nan()? {
             return Ok(whole);
         }
         let epilogue = Epilogue { activation: None, ..product.epilogue };
@@ -323,14 +329,14 @@ enum Plan {
 pub(crate) struct Prepared {
     problem: LibraryCall,
     package: Option<&'static Package>,
-    plan: OnceLock<Result<Plan>>,
+    plan: Once<Plan>,
     libraries: Arc<Libraries>,
 }
 
 impl Drop for Prepared {
     fn drop(&mut self) {
         // These plans can own memory and code on the GPU.
-        if let Some(Ok(Plan::Convolution(_) | Plan::Transform(_))) = self.plan.get() {
+        if let Some(Plan::Convolution(_) | Plan::Transform(_)) = self.plan.get() {
             self.libraries.gpu.context.drain();
         }
     }
@@ -338,7 +344,7 @@ impl Drop for Prepared {
 
 impl Prepared {
     fn plan(&self) -> Result<&Plan> {
-        self.plan.get_or_init(|| self.libraries.plan(&self.problem)).as_ref().map_err(Error::clone)
+        self.plan.get_or_try(|| self.libraries.plan(&self.problem))
     }
 
     /// Chooses the algorithm on this thread, and not in the background.
