@@ -93,7 +93,7 @@ impl Tracer<'_> {
             }
             (Elementwise::Convert(to), &[x]) if is_half(to) => b.convert(x, DType::F32),
             (Elementwise::Convert(to), &[x]) => b.convert(x, to),
-            (Elementwise::Binary(Binary::Div), &[x, y]) => match self.reciprocal(y) {
+            (Elementwise::Binary(Binary::Div), &[x, y]) => match self.reciprocal(y, known) {
                 Some(reciprocal) => self.formula.b.binary(Binary::Mul, x, reciprocal),
                 None => self.formula.b.binary(Binary::Div, x, y),
             },
@@ -111,14 +111,14 @@ impl Tracer<'_> {
     }
 
     /// One divided by `x`, if that costs nothing at each point and cannot overflow.
-    fn reciprocal(&mut self, x: Value) -> Option<Value> {
-        let formula = &mut self.formula;
+    fn reciprocal(&mut self, x: Value, known: &FxHashMap<Value, Value>) -> Option<Value> {
+        let (formula, sinks) = (&mut self.formula, &self.scores.sinks);
         if let Some(&Leaf::Total(sink)) = formula.leaf(x) {
-            // Unless a maximum is taken off first, a sum of exponentials can be subnormal.
-            let sinks = &self.scores.sinks;
-            let sums = matches!(sinks[sink].kind, SinkKind::Sum)
-                && sinks.iter().any(|sink| matches!(sink.kind, SinkKind::Max));
-            return sums.then(|| formula.parameter(Leaf::Reciprocal(sink), formula.working));
+            // Unless a maximum is taken off its terms, a sum of exponentials can be subnormal.
+            let is_maximum = |leaf: &Leaf| matches!(*leaf, Leaf::Total(other) if matches!(sinks[other].kind, SinkKind::Max));
+            let is_normal = matches!(sinks[sink].kind, SinkKind::Sum)
+                && formula.leaves_of(&[known[&sinks[sink].operand]]).any(is_maximum);
+            return is_normal.then(|| formula.parameter(Leaf::Reciprocal(sink), formula.working));
         }
         let (dtype, value) = (formula.b.dtype(x), formula.b.splat(x)?.to_f64()?);
         let moderate = dtype == formula.working && (1e-30..1e30).contains(&value.abs());
