@@ -23,6 +23,11 @@ CRATES = Path(__file__).resolve().parent.parent / "crates"
 # The longest input that the targets are given.
 MAX_BYTES = 8192
 
+ELEMENT_TYPES = {
+    "stablehlo": b"i1 i4 ui64 f8E8M0FNU bf16 f64 complex<f32>",
+    "hlo": b"pred s4 u64 f8e8m0fnu bf16 f64 c64 token",
+}
+
 Seeds = Iterator[tuple[str, bytes]]
 
 
@@ -34,7 +39,7 @@ def images(x: jax.Array) -> jax.Array:
     return x.reshape(2, 2, 2, 2)
 
 
-def pool(x: jax.Array) -> jax.Array:
+def pool(x: jax.Array) -> Any:
     return lax.reduce_window(x, -jnp.inf, lax.max, (2, 2), (2, 1), "SAME").sum()
 
 
@@ -122,6 +127,16 @@ def of_fusee(programs: list[bytes]) -> Seeds:
             yield "executable", saved.stdout
 
 
+def variants(target: str, text: bytes) -> Seeds:
+    """`text` with one number or type changed everywhere, which mutation seldom does in step."""
+    number = rb"(?<![\w%.#@])%s(?![\d.])|(?<=\dx)%s(?=x)"
+    for old in range(6):
+        for new in [0, 1, 1 << 11, (1 << 23) + 1, 1 << 46, (1 << 63) - 1]:
+            yield target, re.sub(number.replace(b"%s", b"%d" % old), b"%d" % new, text)
+    for dtype in ELEMENT_TYPES[target].split():
+        yield target, text.replace(b"f32", dtype)
+
+
 def words() -> str:
     """The names that the readers know, and numbers at which arithmetic overflows."""
     sources = "".join(path.read_text() for path in CRATES.glob("fusee-import/src/**/*.rs"))
@@ -133,6 +148,7 @@ def words() -> str:
 def main(folder: Path) -> None:
     seeds = [*of_jax(), *of_tests(), *of_numpy()]
     seeds += of_fusee([seed for target, seed in seeds[: 3 * len(FUNCTIONS)] if target == "hlo"])
+    seeds += [each for seed in seeds if seed[0] in ELEMENT_TYPES for each in variants(*seed)]
     for target, seed in seeds:
         if len(seed) <= MAX_BYTES:
             corpus = folder / "corpus" / target

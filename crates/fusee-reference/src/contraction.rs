@@ -130,7 +130,7 @@ pub(crate) fn conv(
     let (features, channels) = (filter_shape[0], filter_shape[1]);
     let (factors, taps) = (Factors::new(sums, input, filter, ty.dtype), taps(&conv.windows));
     tabulate(ty, |index| {
-        let index = pick(&index, &conv.output_dims);
+        let index = pick(index, &conv.output_dims);
         let group = |groups: usize| index[1] / (features / groups);
         let image = group(conv.batch_groups) * (input_shape[0] / conv.batch_groups) + index[0];
         let first_channel = group(conv.feature_groups) * channels;
