@@ -5,6 +5,7 @@
 //! ```
 
 use std::error::Error;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -17,19 +18,25 @@ const STEPS: usize = 4;
 const TRIPS: u32 = 3;
 /// The run is cut into this many periods. After each, all is dropped and the memory is measured.
 const PERIODS: u32 = 10;
-/// What the process may gain after the first half. The cache of cubins alone holds up to 64 MiB.
-const SLACK_BYTES: usize = 80 << 20;
+/// The middle periods, which follow the warming up, and the last ones.
+const COMPARED: [Range<usize>; 2] = [3..6, 7..10];
+/// What the process may gain from the middle to the end.
+const SLACK_BYTES: usize = 4 << 20;
+/// A GPU's client also keeps up to this many bytes of assembled kernels, and then forgets them.
+const CUBIN_BYTES: usize = 64 << 20;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let options = Options::from_env()?;
-    let (seconds, client) = match &arguments[..] {
-        [seconds] => (seconds, Client::cpu(&options)?),
-        [seconds, device] if device == "cuda" => (seconds, Client::cuda(&options)?),
+    let (seconds, client, slack) = match &arguments[..] {
+        [seconds] => (seconds, Client::cpu(&options)?, SLACK_BYTES),
+        [seconds, device] if device == "cuda" => {
+            (seconds, Client::cuda(&options)?, SLACK_BYTES + CUBIN_BYTES)
+        }
         _ => return Err("usage: soak SECONDS [cuda]".into()),
     };
     soak(&client.devices()[0], Duration::try_from_secs_f64(seconds.parse()?)? / PERIODS, PERIODS)
-        .and_then(|resident| judge(&resident))
+        .and_then(|resident| judge(&resident, slack))
 }
 
 /// Runs for several periods, and gives the resident bytes of the process after each.
@@ -72,10 +79,13 @@ fn wait_until_idle(device: &Device, idle: usize) -> Result<()> {
     Ok(())
 }
 
-fn judge(resident: &[usize]) -> Result<()> {
-    let gain = resident[resident.len() - 1].saturating_sub(resident[resident.len() / 2 - 1]);
-    if gain > SLACK_BYTES {
-        return Err(format!("the process grew by {} MiB in the second half", gain >> 20).into());
+/// Compares the least figure of the last periods with that of the middle ones. What the allocator
+/// happens to hold raises some figures, and a leak raises them all.
+pub fn judge(resident: &[usize], slack: usize) -> Result<()> {
+    let [middle, late] = COMPARED.map(|periods| resident[periods].iter().copied().min());
+    let gain = late.unwrap_or(0).saturating_sub(middle.unwrap_or(0));
+    if gain > slack {
+        return Err(format!("the process grew by {} MiB after the middle", gain >> 20).into());
     }
     println!("All results were right, and memory is level.");
     Ok(())

@@ -32,3 +32,9 @@ fn an_exported_model_answers_as_it_does_under_xla() {
 fn eight_threads_get_right_results_and_leave_no_memory_in_use() {
     assert_eq!(soak::soak(&device(), Duration::ZERO, 2).unwrap().len(), 2);
 }
+
+#[test]
+fn a_steady_leak_is_told_from_warming_up_and_noise() {
+    assert!(soak::judge(&[20, 60, 90, 100, 130, 101, 100, 140, 102, 125], 4).is_ok());
+    assert!(soak::judge(&[100, 102, 104, 106, 108, 110, 112, 114, 116, 118], 4).is_err());
+}

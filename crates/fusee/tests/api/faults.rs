@@ -1,8 +1,10 @@
-//! Running out of memory, giving it back, and the rights of pages.
+//! Running out of memory, giving it back, the rights of pages, and hostile names.
 
-use fusee::{ErrorKind, Program, Result};
+use std::path::Path;
 
-use crate::{device, evaluate, i32s};
+use fusee::{Client, ErrorKind, Options, Program, Result};
+
+use crate::{Folder, device, evaluate, i32s};
 
 #[test]
 fn lack_of_memory_names_the_largest_buffers_and_passes() -> Result<()> {
@@ -47,4 +49,22 @@ fn no_memory_is_writable_and_executable() {
     assert_eq!(results[0].to_vec::<i32>().unwrap()[2999], 2999);
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     assert_eq!(maps.lines().find(|line| line.split(' ').nth(1).unwrap().contains("wx")), None);
+}
+
+#[test]
+fn a_program_s_name_cannot_lead_its_dump_elsewhere() -> Result<()> {
+    let folder = Folder::new("dump");
+    let client = Client::cpu(&Options::default().with_dump(folder.0.join("root")))?;
+    let name = format!(r"/../../up\0A\00.{}", "long".repeat(100));
+    let text = format!(r#"module @"{name}" {{ func.func @main() {{ return }} }}"#);
+    client.devices()[0].compile(&Program::from_bytes(text)?)?;
+
+    let only = |parent: &Path| {
+        let mut entries = parent.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        entries.next().filter(|_| entries.next().is_none()).expect("one entry")
+    };
+    let dump = only(&only(&folder.0));
+    assert!(dump.file_name().unwrap().to_str().unwrap().contains("-_______up_"), "{dump:?}");
+    assert!(dump.join("plan.txt").exists());
+    Ok(())
 }
