@@ -4,9 +4,9 @@
     console         Each `$` line runs, and must print the lines below it. `...` is any text.
     rust            `cargo test` runs it, as a doctest of the crate `fusee`.
     text            It is output, and nothing checks it.
-    ANY file=NAME   It is saved under that name, for later blocks.
+    ANY file:NAME   It is saved under that name, for later blocks.
 
-Further words are `needs=X`, for a key of `needs.NEEDS`; `fails`, where the exit status is 1; and
+Further words are `needs:X`, for a key of `needs.NEEDS`; `fails`, where the exit status is 1; and
 `ci`, for commands that CI runs around these tests. A page's blocks share one folder, and each is a
 test, so they cannot be run out of order.
 """
@@ -56,7 +56,7 @@ def blocks(page):
         language, *words = fence[2].split() or [""]
         line = source.count("\n", 0, fence.start()) + 1
         yield Block(
-            page, line, language, dict(word.partition("=")[::2] for word in words), fence[3]
+            page, line, language, dict(word.partition(":")[::2] for word in words), fence[3]
         )
 
 
