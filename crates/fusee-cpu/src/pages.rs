@@ -81,9 +81,9 @@ impl CodePages {
         }
         let rights = libc::PROT_READ | libc::PROT_EXEC;
         // SAFETY: the pages are ours alone.
-        if code.bytes > 0
-            && unsafe { libc::mprotect(code.start as *mut _, code.bytes, rights) } != 0
-        {
+        let status = unsafe { libc::mprotect(code.start as *mut _, code.bytes, rights) };
+        // Some systems refuse an empty range.
+        if status != 0 && code.bytes > 0 {
             return Err(refusal(ErrorKind::Unavailable, "make generated code executable"));
         }
         Ok((code, addresses))

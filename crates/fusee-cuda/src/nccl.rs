@@ -110,7 +110,7 @@ impl NcclLink {
                 let mut point = MeetingPoint([0; 128]);
                 // SAFETY: the output is valid.
                 unsafe { self.shared.api.meeting_point(&mut point)? };
-                let bytes = point.0.map(|byte| byte as u8);
+                let bytes = point.0.map(|byte| byte.to_ne_bytes()[0]);
                 cluster.iter().try_for_each(|cluster| cluster.store.put(&key, &bytes))?;
                 Ok(point)
             }

@@ -5,7 +5,6 @@ use std::sync::Mutex;
 
 use fusee_runtime::{Address, MemorySource, Result};
 
-const PAGE: usize = 4096;
 /// The least alignment that a device promises its kernels.
 const ALIGNMENT: usize = 16;
 /// What is read before it is written, or after it is freed, is a NaN.
@@ -13,6 +12,11 @@ const UNDEFINED: u8 = 0xff;
 
 /// The short mappings that are free, by their open pages. Mapping costs more than most programs do.
 static SPARE: Mutex<[VecDeque<Address>; 16]> = Mutex::new([const { VecDeque::new() }; 16]);
+
+fn page_size() -> usize {
+    // SAFETY: it only reads a constant of the system.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
 
 /// Which end of each buffer touches its guard page.
 #[derive(Clone, Copy)]
@@ -35,9 +39,10 @@ impl MemorySource for Guarded {
     }
 
     fn acquire(&self, bytes: usize) -> Result<Option<Address>> {
-        let pages = bytes.div_ceil(PAGE);
+        let pages = bytes.div_ceil(page_size());
         let spare = SPARE.lock().unwrap().get_mut(pages).and_then(VecDeque::pop_front);
-        let (start, usable) = (spare.unwrap_or_else(|| map(pages * PAGE)), pages * PAGE);
+        let (start, usable) =
+            (spare.unwrap_or_else(|| map(pages * page_size())), pages * page_size());
         // SAFETY: these pages are open, and nothing else uses them.
         unsafe { (start as *mut u8).write_bytes(UNDEFINED, usable) };
         Ok(Some(match self {
@@ -47,15 +52,17 @@ impl MemorySource for Guarded {
     }
 
     unsafe fn release(&self, address: Address, bytes: usize) {
-        let (start, pages) = (address / PAGE * PAGE, bytes.div_ceil(PAGE));
+        let (start, pages) = (address / page_size() * page_size(), bytes.div_ceil(page_size()));
         // SAFETY: these are the open pages of a mapping that `map` made, and the caller is done
         // with them.
-        unsafe { (start as *mut u8).write_bytes(UNDEFINED, pages * PAGE) };
+        unsafe { (start as *mut u8).write_bytes(UNDEFINED, pages * page_size()) };
         if let Some(spare) = SPARE.lock().unwrap().get_mut(pages) {
             return spare.push_back(start);
         }
         // SAFETY: likewise, and the guard pages belong to that mapping.
-        unsafe { libc::munmap((start - PAGE) as *mut libc::c_void, (pages + 2) * PAGE) };
+        unsafe {
+            libc::munmap((start - page_size()) as *mut libc::c_void, (pages + 2) * page_size())
+        };
     }
 }
 
@@ -64,10 +71,16 @@ fn map(usable: usize) -> Address {
     let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
     // SAFETY: the mapping is new, and all that is opened lies within it.
     unsafe {
-        let guard =
-            libc::mmap(std::ptr::null_mut(), usable + 2 * PAGE, libc::PROT_NONE, kind, -1, 0);
+        let guard = libc::mmap(
+            std::ptr::null_mut(),
+            usable + 2 * page_size(),
+            libc::PROT_NONE,
+            kind,
+            -1,
+            0,
+        );
         assert_ne!(guard, libc::MAP_FAILED);
-        let start = guard.add(PAGE);
+        let start = guard.add(page_size());
         assert_eq!(libc::mprotect(start, usable, libc::PROT_READ | libc::PROT_WRITE), 0);
         start as Address
     }
