@@ -28,7 +28,8 @@ PERMISSIVE = {
 NOTICE = re.compile("licen[cs]e|copying|copyright|notice", re.IGNORECASE)
 PREFACE = """\
 Fusee's library is built from the crates below. It also holds parts of Rust's standard library and
-of LLVM's unwinder, which are under the Apache License, version 2.0: see LICENSE.
+of LLVM's unwinder, which are under the Apache License, version 2.0: see LICENSE. Some crates ship
+no text of the licence that they name. The MIT licence's is among those that follow the list.
 """
 
 Crate = dict[str, Any]
@@ -57,7 +58,10 @@ def notices(crates: list[Crate]) -> str:
     lines, holders = [PREFACE], defaultdict(list)
     for crate in crates:
         name = f"{crate['name']} {crate['version']}"
-        origin = [crate["license"], *crate["authors"], crate["repository"]]
+        # A crate with no licence file may give its copyright at the head of its source.
+        source = Path(crate["targets"][0]["src_path"]).read_text("utf-8", "replace")
+        copyrights = re.findall(r"^// *(Copyright .*)", source, re.MULTILINE)
+        origin = [crate["license"], *copyrights, *crate["authors"], crate["repository"]]
         lines.append(f"{name}: {', '.join(filter(None, origin))}")
         for path in sorted(Path(crate["manifest_path"]).parent.iterdir()):
             if path.is_file() and NOTICE.match(path.name):

@@ -26,5 +26,6 @@ def test_only_permissive_licences_pass(expression, passes):
 
 def test_the_wheel_carries_its_dependencies_notices():
     notices = distribution("fusee").read_text("licenses/LICENSE-THIRD-PARTY")
-    assert "From iced-x86" in notices
+    assert "From encoding_rs" in notices
+    assert "iced project and contributors" in notices
     assert "Permission is hereby granted" in notices
