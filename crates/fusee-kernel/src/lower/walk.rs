@@ -184,7 +184,13 @@ impl<'a> Lowering<'a> {
         self.unrolled = self.unrolled & !(1 << axis) | u64::from(points.len() > 1) << axis;
         let outer =
             std::mem::replace(&mut self.bindings[axis], Binding { points, time: self.time });
-        let state = self.scoped(|this| body(this, state));
+        let varies: SmallVec<[bool; 16]> =
+            state.iter().map(|&reg| self.b.is_varying(reg)).collect();
+        let mut state = self.scoped(|this| body(this, state));
+        // A step may fold to what all lanes share, but the next loop must carry a value for each.
+        for (reg, _) in state.iter_mut().zip(varies).filter(|(_, varies)| *varies) {
+            *reg = self.b.splat(*reg);
+        }
         self.bindings[axis] = outer;
         (self.bound, self.unrolled) = sets;
         state

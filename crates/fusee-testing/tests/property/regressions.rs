@@ -211,3 +211,19 @@ fn a_product_that_underflows_to_zero_is_nan_in_a_type_that_has_no_zero() {
     assert_eq!(fusee_reference::run(&program.graph, &[]).unwrap()[0].bytes(), [0x00, 0xFF]);
     check(function);
 }
+
+#[test]
+fn a_sum_may_start_in_padding_that_all_lanes_share() {
+    for (before, length) in [(24, 96), (32, 480), (64, 960)] {
+        let whole = format!("tensor<{}xi32>", before + length);
+        check(&format!(
+            "(%x: tensor<{length}xi32>, %fill: tensor<i32>) -> tensor<i32> {{
+              %y = stablehlo.pad %x, %fill, low = [{before}], high = [0], interior = [0]
+                : (tensor<{length}xi32>, tensor<i32>) -> {whole}
+              %sum = stablehlo.dot_general %y, %y, contracting_dims = [0] x [0]
+                : ({whole}, {whole}) -> tensor<i32>
+              return %sum : tensor<i32>
+            }}"
+        ));
+    }
+}
