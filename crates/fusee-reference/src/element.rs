@@ -127,6 +127,11 @@ pub(crate) fn total_order(x: Scalar) -> i128 {
 fn unary(op: Unary, x: Scalar) -> Scalar {
     match (x.dtype.class(), op) {
         (Class::Float, Unary::IsFinite) => boolean(real(x).is_finite()),
+        // These change only the sign, even of a NaN. Narrower floats pass through `f32`.
+        (Class::Float, Unary::Abs | Unary::Neg) if x.dtype.bits() >= 32 => {
+            let sign = 1 << (x.dtype.bits() - 1);
+            Scalar { bits: if op == Unary::Abs { x.bits & !sign } else { x.bits ^ sign }, ..x }
+        }
         (Class::Float, _) => computed(x.dtype, float_unary(op, real(x))),
         (Class::Complex, Unary::Abs | Unary::Real | Unary::Imag) => {
             nearest(x.dtype.real(), complex_unary(op, number(x)))

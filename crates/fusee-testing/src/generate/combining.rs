@@ -165,8 +165,10 @@ fn comparator(dtypes: &[DType], criteria: &[Criterion], obscured: bool) -> Regio
     Builder::region(&scalars(&pairs), |b, args| {
         let mut rest = None;
         for (criterion, pair) in criteria.iter().zip(args.chunks(2)).rev() {
-            let keys = [pair[0], pair[1]]
-                .map(|x| if criterion.by_size { b.unary(Unary::Abs, x) } else { x });
+            // The total order shows a NaN's payload, which a narrow float's size need not keep.
+            let is_narrow = b.dtype(pair[0]).is_float() && b.dtype(pair[0]).bits() < 32;
+            let by_size = criterion.by_size && !(criterion.total && is_narrow);
+            let keys = [pair[0], pair[1]].map(|x| if by_size { b.unary(Unary::Abs, x) } else { x });
             let compare =
                 if criterion.total { Elementwise::TotalCompare } else { Elementwise::Compare };
             let [less, equal] = [criterion.direction, Direction::Eq]
