@@ -1,5 +1,7 @@
 //! The bounds of elementwise operations.
 
+use std::f64::consts::PI;
+
 use fusee_graph::{Binary, DType, Direction, Elementwise, Literal, Scalar, Specials, Unary};
 use fusee_reference::elementwise;
 
@@ -165,10 +167,27 @@ fn complex(op: Elementwise, x: &[Scalar], bounds: &[f64], y: Scalar) -> f64 {
         }
         // Sizes far from 1 amplify rounding, and the axes hold the branch cuts.
         _ if given > EXACT || x.iter().any(|&x| !(1e-3..30.0).contains(&norm(x))) => UNKNOWN,
-        Elementwise::Binary(Binary::Atan2) if x.iter().any(|&x| parts(x).contains(&0.0)) => UNKNOWN,
         _ => {
             let sensitivity: f64 = x.iter().map(|&x| 1.0 + norm(x)).product();
-            32.0 * ulp(y.dtype, (1.0 + norm(y)) * sensitivity)
+            let bound = 32.0 * ulp(y.dtype, (1.0 + norm(y)) * sensitivity);
+            if op == Elementwise::Binary(Binary::Atan2) {
+                complex_atan2(x, y, bound)
+            } else {
+                bound
+            }
         }
     }
+}
+
+/// `atan2(z, w)` is `-i log((w + i z) / sqrt(z^2 + w^2))`. The operands of that root and that
+/// logarithm are rounded, so near either's cut rounding chooses the side, wherever `z` and `w` lie.
+fn complex_atan2(x: &[Scalar], y: Scalar, usual: f64) -> f64 {
+    let ([a, b], [c, d]) = (parts(x[0]), parts(x[1]));
+    let [re, im] = [a * a - b * b + c * c - d * d, 2.0 * (a * b + c * d)];
+    let rounding = 4.0 * ulp(y.dtype, a * a + b * b + c * c + d * d);
+    // The squares cancel near the poles.
+    let bound = usual + rounding / (re.hypot(im) - rounding).max(0.0);
+    let on_root_cut = re <= rounding && im.abs() <= rounding;
+    let on_logarithm_cut = parts(y)[0].abs() + bound >= PI;
+    if on_root_cut || on_logarithm_cut { UNKNOWN } else { bound }
 }

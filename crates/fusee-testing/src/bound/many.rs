@@ -136,16 +136,26 @@ fn sum(summing: &Op, operands: &Operands, kept_in: DType, zero: f64, result: Lit
     })
 }
 
-/// A product in any order, which is certain only if no part of it can leave the normal range.
+/// A product in any order, which is certain only if no part of it can leave the normal range. A
+/// format need not reach as far above 1 as below it.
 fn running_product(summing: &Op, operands: &Operands, kept_in: DType, result: Literal) -> Bounded {
-    let octaves = operands.run(summing, |x, bound| match parts(x) {
-        _ if bound > SAME_VALUE => UNKNOWN,
-        [0.0, 0.0] => 0.0,
-        [re, im] => re.hypot(im).log2().abs(),
+    let format = kept_in.real().float_format().expect("only products of floats round");
+    let rounding = (1.0 + ulp(kept_in, 1.0)).log2();
+    // The octaves by which the factors can move a product up, or down.
+    let [rise, fall] = [1.0, -1.0].map(|direction: f64| {
+        operands.run(summing, |x, bound| match parts(x) {
+            _ if bound > SAME_VALUE || !norm(x).is_finite() => UNKNOWN,
+            [0.0, 0.0] => 0.0,
+            [re, im] => {
+                let octaves = direction * re.hypot(im).log2();
+                let rounds = !is_whole(octaves) || im != 0.0;
+                (octaves + if rounds { 2.0 * rounding } else { 0.0 }).max(0.0)
+            }
+        })
     });
     let terms = operands.run(summing, |_, _| 1.0);
-    let room = kept_in.real().float_format().map_or(0, |format| format.bias - 2);
-    Bounded::computed(result, |i, y| match float(&octaves, i) < f64::from(room) {
+    let (above, below) = (format.decode(format.max_finite()).log2(), f64::from(format.bias - 1));
+    Bounded::computed(result, |i, y| match float(&rise, i) <= above && float(&fall, i) <= below {
         true => 4.0 * float(&terms, i) * ulp(kept_in, norm(y)) + ulp(y.dtype, norm(y)),
         false => UNKNOWN,
     })

@@ -227,3 +227,47 @@ fn a_sum_may_start_in_padding_that_all_lanes_share() {
         ));
     }
 }
+
+/// Checks a function that has no parameters, and gives the share of its result that has a bound.
+fn share_checked(function: &str) -> f64 {
+    check(function);
+    let program = fusee_import::read(format!("func.func @main{function}").as_bytes()).unwrap();
+    Case::of_program(program).expected()[0].share_known().unwrap()
+}
+
+#[test]
+fn a_scattered_product_may_overflow_before_it_meets_a_zero() {
+    // The type ends at 30, and is normal from 2^-10. Only 4 * -8 * 0 can leave that range.
+    let function = r#"() -> tensor<4xf8E4M3B11FNUZ> {
+          %0 = stablehlo.constant dense<[4.0, 4.0, 0.125, 0.25]> : tensor<4xf8E4M3B11FNUZ>
+          %table = stablehlo.optimization_barrier %0 : tensor<4xf8E4M3B11FNUZ>
+          %at = stablehlo.constant dense<[0, 0, 1, 1, 2, 2, 3, 3]> : tensor<8xi32>
+          %factors = stablehlo.constant dense<[-8.0, 0.0, -4.0, 0.0, 0.125, 0.125, 16.0, 0.25]>
+            : tensor<8xf8E4M3B11FNUZ>
+          %y = "stablehlo.scatter"(%table, %at, %factors) ({
+            ^bb0(%a: tensor<f8E4M3B11FNUZ>, %b: tensor<f8E4M3B11FNUZ>):
+              %product = stablehlo.multiply %a, %b : tensor<f8E4M3B11FNUZ>
+              stablehlo.return %product : tensor<f8E4M3B11FNUZ>
+          }) {scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0],
+            scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}
+            : (tensor<4xf8E4M3B11FNUZ>, tensor<8xi32>, tensor<8xf8E4M3B11FNUZ>)
+            -> tensor<4xf8E4M3B11FNUZ>
+          return %y : tensor<4xf8E4M3B11FNUZ>
+        }"#;
+    assert_eq!(share_checked(function), 0.75);
+}
+
+#[test]
+fn complex_atan2_is_checked_on_the_axes_but_not_on_its_cuts() {
+    // The first pair lies on the cut of the logarithm, and the second on that of the root.
+    let function = "() -> tensor<4xcomplex<f32>> {
+          %0 = stablehlo.constant dense<[(1.0, -2.0), (1.0, 2.0), (2.0, 0.0), (0.0, 1.0)]>
+            : tensor<4xcomplex<f32>>
+          %y = stablehlo.optimization_barrier %0 : tensor<4xcomplex<f32>>
+          %x = stablehlo.constant dense<[(-4.0, -2.0), (-1.0, 2.0), (-3.0, 0.0), (2.0, 0.0)]>
+            : tensor<4xcomplex<f32>>
+          %angle = stablehlo.atan2 %y, %x : tensor<4xcomplex<f32>>
+          return %angle : tensor<4xcomplex<f32>>
+        }";
+    assert_eq!(share_checked(function), 0.5);
+}
