@@ -2,7 +2,7 @@
 
 use fusee_graph::{Binary, Conv, Dims, Direction, Dot, Elementwise, Op, Precision, Unary, Window};
 
-use super::{Builder, Value, mistake};
+use super::{Builder, Value};
 use crate::spelling::{array, list};
 use crate::{DType, Result};
 
@@ -131,7 +131,7 @@ impl Builder {
             && right.shape[leading] == k);
         if !suits {
             let why = "the operands must be [.., m, k] and [.., k, n]";
-            return Err(mistake(format!("matmul({left}, {right}): {why}")));
+            return Err(self.mistake(format!("matmul({left}, {right}): {why}")));
         }
         let batch: Vec<_> = (0..leading).map(|dim| (dim, dim)).collect();
         self.dot(x, y, &[(leading + 1, leading)], &batch)
@@ -181,7 +181,7 @@ impl Builder {
         let (image, kernel, n) = (self.ty(input)?, self.ty(filter)?, strides.len());
         if n == 0 || [image.rank(), kernel.rank(), padding.len() + 2] != [n + 2; 3] {
             let why = "each spatial dimension needs a stride and a padding, and there must be one";
-            return Err(mistake(format!("convolution({image}, {kernel}): {why}")));
+            return Err(self.mistake(format!("convolution({image}, {kernel}): {why}")));
         }
         let window = |dim: usize| {
             let (size, stride, (low, high)) = (kernel.shape[dim], strides[dim], padding[dim]);

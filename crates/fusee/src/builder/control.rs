@@ -2,7 +2,7 @@
 
 use fusee_graph::{self as graph, Binary, DType, Dims, Op, Type};
 
-use super::{Builder, Value, checked, mistake, new_region};
+use super::{Builder, Value, new_region};
 use crate::spelling::{array, list};
 use crate::{Result, Shape};
 
@@ -38,7 +38,7 @@ impl Builder {
     ) -> Result<Value> {
         let (scalar, mut dims) = (Type::scalar(self.ty(x)?.dtype), Dims::from(dims));
         if scalar.dtype == DType::Token {
-            return Err(mistake("reduce: a token has no elements"));
+            return Err(self.mistake("reduce: a token has no elements"));
         }
         dims.sort_unstable();
         let attribute = format!("dimensions = {}", array(&dims));
@@ -48,7 +48,7 @@ impl Builder {
         let pair = [scalar.clone(), scalar];
         let (region, given) =
             self.region(&pair, |b, pair| Ok(vec![combine(b, pair[0], pair[1])?]))?;
-        agree("reduce: the combiner", &given, &pair[..1])?;
+        self.agree("reduce: the combiner", &given, &pair[..1])?;
         Ok(self.write("reduce", &[x, identity], &[region], &attribute, vec![result])[0])
     }
 
@@ -79,10 +79,10 @@ impl Builder {
         let types = self.types(&state)?;
         let (test, given) =
             self.region(&types, |b, now| Ok(vec![condition(b, S::from_list(now))?]))?;
-        agree("while_loop: the condition", &given, &[Type::scalar(DType::Bool)])?;
+        self.agree("while_loop: the condition", &given, &[Type::scalar(DType::Bool)])?;
         let (trip, given) =
             self.region(&types, |b, now| Ok(body(b, S::from_list(now))?.into_list()))?;
-        agree("while_loop: the body", &given, &types)?;
+        self.agree("while_loop: the body", &given, &types)?;
         Ok(S::from_list(self.write("while", &state, &[test, trip], "", types)))
     }
 
@@ -95,10 +95,10 @@ impl Builder {
         if_true: impl FnOnce(&mut Self) -> Result<S>,
         if_false: impl FnOnce(&mut Self) -> Result<S>,
     ) -> Result<S> {
-        agree("if_else: the condition", &[self.ty(condition)?], &[Type::scalar(DType::Bool)])?;
+        self.agree("if_else: the condition", &[self.ty(condition)?], &[Type::scalar(DType::Bool)])?;
         let (first, types) = self.region(&[], |b, _| Ok(if_true(b)?.into_list()))?;
         let (second, given) = self.region(&[], |b, _| Ok(if_false(b)?.into_list()))?;
-        agree("if_else: the second branch", &given, &types)?;
+        self.agree("if_else: the second branch", &given, &types)?;
         Ok(S::from_list(self.write("if", &[condition], &[first, second], "", types)))
     }
 
@@ -113,7 +113,11 @@ impl Builder {
         self.regions.push((new_region(), String::new()));
         let values: Vec<_> = parameters.iter().map(|ty| self.define(ty.clone())).collect();
         let header = list(values.iter().map(|&value| self.declaration(value)));
-        let ended = match build(self, values) {
+        let caller = self.caller();
+        let outer = self.opener.replace(caller);
+        let built = build(self, values);
+        self.opener = outer;
+        let ended = match built {
             Ok(results) => self.end_region(&results),
             Err(error) => Err(error),
         };
@@ -128,6 +132,15 @@ impl Builder {
         self.write("return", results, &[], "", Vec::new());
         Ok(types)
     }
+
+    #[track_caller]
+    fn agree(&self, what: &str, given: &[Type], wanted: &[Type]) -> Result<()> {
+        if given == wanted {
+            return Ok(());
+        }
+        let (given, wanted) = (list(given), list(wanted));
+        Err(self.mistake(format!("{what} gives ({given}), but must give ({wanted})")))
+    }
 }
 
 /// Feeds. They happen in the order in which they are added, even if nothing uses their values.
@@ -135,7 +148,7 @@ impl Builder {
     /// The next buffer of the device's [`Infeed`](crate::Infeed).
     #[track_caller]
     pub fn infeed(&mut self, shape: &Shape) -> Result<Value> {
-        let results = vec![checked(shape)?, Type::scalar(DType::Token)];
+        let results = vec![self.checked(shape)?, Type::scalar(DType::Token)];
         let token = self.token();
         Ok(self.write("infeed", &[token], &[], "", results)[0])
     }
@@ -190,12 +203,4 @@ mod sealed {
             list
         }
     }
-}
-
-#[track_caller]
-fn agree(what: &str, given: &[Type], wanted: &[Type]) -> Result<()> {
-    if given == wanted {
-        return Ok(());
-    }
-    Err(mistake(format!("{what} gives ({}), but must give ({})", list(given), list(wanted))))
 }

@@ -9,6 +9,7 @@ mod movement;
 
 use std::fmt::{self, Write};
 use std::panic::Location;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fusee_graph::{self as graph, Op, Type};
@@ -55,13 +56,21 @@ pub struct Builder {
     shapes: Vec<Shape>,
     /// The regions that are open, outermost first, with their text so far.
     regions: Vec<(u64, String)>,
+    /// The call that opened the innermost region, if that is not the program's own.
+    opener: Option<&'static Location<'static>>,
 }
 
 impl Builder {
     /// An empty program of this name.
     pub fn new(name: impl Into<String>) -> Self {
         let regions = vec![(new_region(), String::new())];
-        Self { name: name.into(), parameters: Vec::new(), shapes: Vec::new(), regions }
+        Self {
+            name: name.into(),
+            parameters: Vec::new(),
+            shapes: Vec::new(),
+            regions,
+            opener: None,
+        }
     }
 
     /// Adds the program's next parameter.
@@ -79,7 +88,8 @@ impl Builder {
 
     #[track_caller]
     fn next_parameter(&mut self, shape: &Shape, is_donated: bool) -> Result<Value> {
-        let value = Value { region: self.regions[0].0, ..self.define(checked(shape)?) };
+        let ty = self.checked(shape)?;
+        let value = Value { region: self.regions[0].0, ..self.define(ty) };
         self.parameters.push((value, is_donated));
         Ok(value)
     }
@@ -89,13 +99,13 @@ impl Builder {
     pub fn constant<T: Element>(&mut self, dims: &[usize], elements: &[T]) -> Result<Value> {
         // StableHLO's text packs booleans in bits, so they go by way of bytes.
         let stored = if T::DTYPE == DType::Bool { DType::U8 } else { T::DTYPE };
-        let ty = checked(&Shape::new(stored, dims))?;
+        let ty = self.checked(&Shape::new(stored, dims))?;
         let (wanted, given) = (ty.count(), elements.len());
         if wanted != given {
             let shape = Shape::new(T::DTYPE, dims);
-            return Err(mistake(format!(
-                "constant: {shape} has {wanted} elements, but got {given}"
-            )));
+            return Err(
+                self.mistake(format!("constant: {shape} has {wanted} elements, but got {given}"))
+            );
         }
         let value = format!("value = {} : {}", dense(bytemuck::cast_slice(elements)), tensor(&ty));
         let constant = self.write("constant", &[], &[], &value, vec![ty])[0];
@@ -119,9 +129,9 @@ impl Builder {
     #[track_caller]
     pub fn shape(&self, value: Value) -> Result<&Shape> {
         if self.regions.iter().all(|(region, _)| *region != value.region) {
-            return Err(mistake(
-                "a value is from another builder, or from a closure that has ended",
-            ));
+            return Err(
+                self.mistake("a value is from another builder, or from a closure that has ended")
+            );
         }
         Ok(&self.shapes[value.index])
     }
@@ -173,7 +183,7 @@ impl Builder {
     #[track_caller]
     fn infer(&self, op: Op, operands: &[Value]) -> Result<Type> {
         let mut b = graph::Builder::new();
-        b.location = here();
+        b.location = self.here();
         let operands: Vec<_> =
             self.types(operands)?.into_iter().map(|ty| b.parameter(ty)).collect();
         let result = b.try_add(op, &operands)?[0];
@@ -211,12 +221,39 @@ impl Builder {
         if !attributes.is_empty() {
             _ = write!(line, " {{{attributes}}}");
         }
-        let caller = Location::caller();
+        let caller = self.caller();
         let place = format!("{}:{}:{}", quoted(caller.file()), caller.line(), caller.column());
         _ = writeln!(line, " : ({}) -> ({}) loc({place})", types(operands), types(&results));
         let innermost = self.regions.len() - 1;
         self.regions[innermost].1.push_str(&line);
         results
+    }
+
+    /// The user's call that is being served.
+    #[track_caller]
+    fn caller(&self) -> &'static Location<'static> {
+        let caller = Location::caller();
+        self.opener.filter(|_| is_implicit(caller)).unwrap_or(caller)
+    }
+
+    #[track_caller]
+    fn here(&self) -> graph::Location {
+        let caller = self.caller();
+        graph::Location::new(caller.file(), caller.line().into())
+    }
+
+    #[track_caller]
+    fn mistake(&self, message: impl Into<String>) -> Error {
+        graph::Error::invalid(message).at(&self.here()).into()
+    }
+
+    /// The type of `shape`, if it is within the limits on tensors.
+    #[track_caller]
+    fn checked(&self, shape: &Shape) -> Result<Type> {
+        let mut b = graph::Builder::new();
+        b.location = self.here();
+        b.try_parameter(shape.0.clone())?;
+        Ok(shape.0.clone())
     }
 }
 
@@ -237,23 +274,12 @@ fn new_region() -> u64 {
     REGIONS.fetch_add(1, Ordering::Relaxed)
 }
 
-/// The user's line.
-#[track_caller]
-fn here() -> graph::Location {
-    let caller = Location::caller();
-    graph::Location::new(caller.file(), caller.line().into())
-}
-
-#[track_caller]
-fn mistake(message: impl Into<String>) -> Error {
-    graph::Error::invalid(message).at(&here()).into()
-}
-
-/// The type of `shape`, if it is within the limits on tensors.
-#[track_caller]
-fn checked(shape: &Shape) -> Result<Type> {
-    let mut b = graph::Builder::new();
-    b.location = here();
-    b.try_parameter(shape.0.clone())?;
-    Ok(shape.0.clone())
+/// Whether a call from `place` is the compiler's own. It makes one for a method that is passed by
+/// name, as in `reduce(.., Builder::max)`: from Rust's library, or from the method's definition.
+fn is_implicit(place: &Location) -> bool {
+    fn call<T>(function: impl FnOnce() -> T) -> T {
+        function()
+    }
+    let folder = |file| Path::new(file).parent();
+    place.file() == call(Location::caller).file() || folder(place.file()) == folder(file!())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fusee_graph::{self as graph, Dims, Indexing, Op, Padding};
 
-use super::{Builder, Value, mistake};
+use super::{Builder, Value};
 use crate::Result;
 use crate::spelling::{array, list};
 
@@ -129,7 +129,7 @@ impl Builder {
     fn with_dimension(&self, operation: &str, x: Value, dim: usize) -> Result<Dims> {
         let ty = self.ty(x)?;
         if dim >= ty.rank() {
-            return Err(mistake(format!("{operation}({ty}): it has no dimension {dim}")));
+            return Err(self.mistake(format!("{operation}({ty}): it has no dimension {dim}")));
         }
         Ok(ty.shape)
     }

@@ -165,6 +165,19 @@ fn every_element_type_has_a_spelling() {
 }
 
 #[test]
+fn a_combiner_that_is_passed_by_name_has_the_line_that_passes_it() -> Result<()> {
+    let mut b = Builder::new("combiners");
+    let (x, zero) = (b.parameter(&Shape::new(DType::F32, &[3]))?, b.scalar(0.0f32)?);
+    let at = |line: u32| format!("(at {}:{line})", file!());
+    assert_refused(b.reduce(x, &[0], zero, Builder::matmul), &at(line!()));
+    let pointer: fn(&mut Builder, _, _) -> _ = Builder::matmul;
+    assert_refused(b.reduce(x, &[0], zero, pointer), &at(line!()));
+    let (closure, line) = (|b: &mut Builder, x, y| b.matmul(x, y), line!());
+    assert_refused(b.reduce(x, &[0], zero, closure), &at(line));
+    Ok(())
+}
+
+#[test]
 fn a_mistake_names_the_shapes_and_the_line_and_spoils_nothing() -> Result<()> {
     let mut b = Builder::new("mistakes");
     let x = b.parameter(&i32s(&[2, 3]))?;
