@@ -8,6 +8,7 @@
 
 mod conv;
 mod fft;
+mod libraries;
 mod linalg;
 mod number;
 mod product;

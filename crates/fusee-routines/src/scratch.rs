@@ -42,6 +42,16 @@ fn zeros(bytes: usize) -> Vec<u8> {
     }
 }
 
+/// Goes to [`attempt`] unless the system would now give this many bytes. They are not touched.
+pub(crate) fn probe(bytes: usize) {
+    let mut room = Vec::<u8>::new();
+    if room.try_reserve_exact(bytes).is_err() {
+        resume_unwind(Box::new(OutOfMemory(bytes)));
+    }
+    // An allocation that nothing sees may be left out.
+    std::hint::black_box(room);
+}
+
 /// A slice with arbitrary contents that starts on a cache line.
 pub(crate) struct Scratch<T> {
     buffer: Vec<u8>,

@@ -11,7 +11,7 @@ use rustfft::{FftDirection, FftNum, FftPlanner};
 use self::real::RealPlan;
 use self::untangle::Precision;
 use crate::number::{Real, elements, elements_mut};
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, probe};
 use crate::workers::{Shared, Workers, for_runs};
 
 /// The four transforms. None divides by the number of points.
@@ -88,7 +88,7 @@ impl Fft {
             FftKind::Inverse | FftKind::RealInverse => FftDirection::Inverse,
         };
         // The planner aborts if its tables are refused, so room for them is tried first.
-        drop(Scratch::<[T; 2]>::new(self.lengths.iter().map(|&n| table_length(n)).sum()));
+        probe(size_of::<[T; 2]>() * self.lengths.iter().map(|&n| table_length(n)).sum::<usize>());
         let mut planner = FftPlanner::new();
         let (others, last) = (&self.lengths[..self.lengths.len() - 1], self.last_length());
         let last = match self.kind {

@@ -2,15 +2,16 @@
 
 use faer::diag::{DiagMut, DiagRef};
 use faer::dyn_stack::{MemStack, StackReq};
-use faer::linalg::evd::{self, ComputeEigenvectors};
+use faer::linalg::evd::{self, ComputeEigenvectors, SelfAdjointEvdParams};
 use faer::linalg::svd::{self, ComputeSvdVectors};
 use faer::traits::ComplexField;
-use faer::{MatMut, MatRef, Par};
+use faer::{Auto, MatMut, MatRef, Par};
 use num_complex::Complex;
 use num_traits::Float;
 
 use super::matrix::{Matrix, Owned, View};
 use super::{Failure, SingularVectors, householder, reductions};
+use crate::libraries::before_faer;
 use crate::number::{Real, Scalar};
 use crate::scratch::Scratch;
 use crate::workers::Workers;
@@ -68,6 +69,9 @@ pub(super) fn eigh<T: Scalar>(
             if index + 1 < order { packed.get(index + 1, index).re().widen() } else { 0.0 };
     }
     let mut basis = Owned::<f64>::new(order, order);
+    if order >= <SelfAdjointEvdParams as Auto<f64>>::auto().recursion_threshold {
+        before_faer();
+    }
     let request = evd::self_adjoint_evd_scratch::<f64>(
         order,
         ComputeEigenvectors::Yes,
@@ -140,6 +144,7 @@ fn svd_as<T: Scalar, W: Scalar + ComplexField>(
     v.values().fill(W::zero());
     convert(a, copy.matrix());
     let scale = scale_to_unit(&mut copy)?;
+    before_faer();
     with_stack(
         svd::svd_scratch::<W>(rows, columns, mode, mode, Par::Seq, Default::default()),
         |stack| {

@@ -19,6 +19,7 @@ pub use self::epilogue::{Activation, Epilogue};
 pub(crate) use self::kernels::{Kernels, STRIP_ROWS};
 pub(crate) use self::packing::{BLOCK_DEPTH, PackedLeft, PackedRight, even_block};
 pub(crate) use self::real::{grid, multiply_real};
+use crate::libraries::before_gemm;
 use crate::number::Scalar;
 use crate::scratch::Scratch;
 use crate::workers::{Shared, TASK_CYCLES, Workers, blocks, for_runs, part};
@@ -238,6 +239,7 @@ pub(crate) unsafe fn multiply_complex<T: Scalar>(problem: &Problem<T>, workers: 
             .tile(range(problem.rows, tile % row_tiles), range(problem.columns, tile / row_tiles));
         let Problem { rows, columns, depth, lhs, rhs, out, update, .. } = tile;
         let sign = if update == Update::Subtract { -T::one() } else { T::one() };
+        before_gemm::<T>(rows, columns, depth);
         // SAFETY: a tile is part of the caller's problem, and no two share any of the result.
         unsafe {
             gemm::gemm(

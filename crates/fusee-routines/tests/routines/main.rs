@@ -4,6 +4,7 @@ mod conv;
 mod dense;
 mod fft;
 mod linalg;
+mod memory;
 mod product;
 mod sort;
 mod support;
