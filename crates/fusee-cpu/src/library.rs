@@ -159,7 +159,7 @@ fn translate(call: &LibraryCall) -> Option<Prepared> {
                 columns,
             })
         }
-        Routine::Linalg { column_major: true, .. } => return None,
+        Routine::Linalg { column_major: true, .. } | Routine::RadixSort(_) => return None,
     })
 }
 

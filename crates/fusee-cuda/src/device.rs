@@ -7,6 +7,7 @@ use fusee_plan::{Plan, Target};
 use fusee_runtime::{Address, Code, Device, DeviceInfo, Dump, Fence, Link, Pool, Result, Team};
 use fusee_toolchain::Toolchain;
 
+use crate::background;
 use crate::driver::{Driver, Event, Gpu, Route};
 use crate::libraries::Libraries;
 use crate::loader::unavailable;
@@ -35,6 +36,7 @@ impl Cuda {
                 )));
             }
         }
+        background::await_at_exit();
         let open = |ordinal| {
             let gpu = Arc::new(driver.open(ordinal)?);
             Ok(Cuda { libraries: Libraries::new(gpu.clone(), toolchain.dirs()), gpu })

@@ -1,6 +1,5 @@
 //! Generates every kernel that a plan needs. It takes no GPU.
 
-use fusee_graph::Routine;
 use fusee_kernel::lane;
 use fusee_plan::{LibraryCall, Plan};
 use fusee_ptx::{Arch, Launch, PrintFrom, Sort};
@@ -8,7 +7,6 @@ use fusee_runtime::{Dump, Result};
 
 use crate::kernels::Source;
 use crate::parallel::in_parallel;
-use crate::small;
 
 /// A routine as a short sequence of our own kernels, numbered from `first_kernel`. Each takes the
 /// operands, the results, `scratch` bytes of memory, and its launch's argument.
@@ -64,13 +62,11 @@ fn own_kernels(
     call: &LibraryCall,
     arch: Arch,
 ) -> Option<(Vec<lane::Function>, usize, Vec<Launch>)> {
-    if let Routine::ArgSort(keep) = call.routine {
-        let keys = &call.operands[0];
-        let length = keys.shape[keys.rank() - 1];
-        let Sort { scratch, kernels, launches } =
-            fusee_ptx::argsort(keys.count() / length, length, keep, keys.dtype, arch);
+    if let Some(Sort { scratch, kernels, launches }) =
+        fusee_ptx::sort_kernels(call, arch, fusee_ptx::BUSY)
+    {
         return Some((kernels, scratch, launches));
     }
-    let kernel = small::kernel(call, arch).or_else(|| fusee_ptx::thin_product(call, arch))?;
+    let kernel = fusee_ptx::lone_kernel(call, arch)?;
     Some((vec![kernel], 0, vec![Launch { kernel: 0, argument: 0 }]))
 }

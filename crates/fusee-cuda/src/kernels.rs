@@ -131,7 +131,8 @@ pub(crate) fn module_text<'a>(sources: impl IntoIterator<Item = &'a Source>, arc
 /// Assembles one of each of `sources`, and gives each cubin to `then` on the thread that made it.
 ///
 /// The assembler takes milliseconds to start on a module and works through it on one thread, so
-/// each core gets one module, and all get about the same amount of text.
+/// there is at most one module for each core, and all get about the same amount of text. Once the
+/// largest kernel decides the time, more modules would only slow it.
 pub(crate) fn assemble<'a, T: Send>(
     toolchain: &Toolchain,
     driver: Option<&dyn Jit>,
@@ -143,7 +144,9 @@ pub(crate) fn assemble<'a, T: Send>(
     let sources: Vec<_> =
         sources.into_iter().filter(|s| seen.insert(s.digest) || s.dumped).collect();
     let sizes: Vec<usize> = sources.iter().map(|source| source.ptx.len()).collect();
-    let groups = balance(&sizes, if sizes.len() > 1 { cores() } else { 1 });
+    let (total, largest) = (sizes.iter().sum::<usize>(), sizes.iter().max().map_or(1, |&n| n));
+    let useful = (3 * total).div_ceil(2 * largest);
+    let groups = balance(&sizes, if sizes.len() > 1 { cores().min(useful) } else { 1 });
     in_parallel(groups.len(), |group| {
         let members = groups[group].iter().map(|&index| sources[index]);
         let code = (toolchain.assemble(&module_text(members.clone(), arch), arch, false, driver))

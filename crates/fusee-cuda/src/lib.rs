@@ -3,6 +3,7 @@
 //! Nothing of NVIDIA's is needed to build this crate. The driver is opened when a GPU is asked for,
 //! and each library when a program first needs it.
 
+mod background;
 mod custom;
 mod device;
 mod driver;
@@ -17,7 +18,6 @@ mod parallel;
 mod precompiled;
 mod program;
 mod record;
-mod small;
 pub mod survey;
 #[cfg(test)]
 mod tests;

@@ -49,7 +49,8 @@ impl Program {
                 .map_err(|error| at_a_use(error, plan, index)),
         };
         let routines = routines.into_iter().enumerate().map(serve).collect::<Result<Vec<_>>>()?;
-        let (functions, code_bytes) = kernels::load(gpu, &sources)?;
+        let (functions, code_bytes) =
+            gpu.steering.prepare_during(gpu, plan, || kernels::load(gpu, &sources))?;
         let mut kernels: Vec<_> =
             functions.into_iter().zip(sources.iter().map(|s| s.blocks)).collect();
         if gpu.toolchain.options().autotune {

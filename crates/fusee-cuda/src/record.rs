@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use fusee_plan::Plan;
 use fusee_ptx::COPY_THREADS;
-use fusee_runtime::{Address, Allocation, Code, Move, Node, Recording, Result, Work};
+use fusee_runtime::{Address, Allocation, Code, Move, Node, Recording, Result, Work, all_steps};
 
 use crate::driver::{Control, Draft, End, Function, Gpu, Graph};
 use crate::once::Once;
@@ -22,7 +23,7 @@ struct Kernels {
     copy: Function,
 }
 
-/// The same, assembled when a graph first needs them.
+/// The same, assembled along with the first program that may become a graph.
 #[derive(Default)]
 pub(crate) struct Steering(Once<Kernels>);
 
@@ -32,6 +33,18 @@ pub(crate) fn steering_text(arch: fusee_ptx::Arch) -> String {
 }
 
 impl Steering {
+    /// Does `work`, and meanwhile assembles the kernels if `plan` may be the first to need them.
+    pub(crate) fn prepare_during<T>(&self, gpu: &Gpu, plan: &Plan, work: impl FnOnce() -> T) -> T {
+        let is_needed = gpu.can_record() && all_steps(&plan.steps).nth(1).is_some();
+        std::thread::scope(|scope| {
+            if is_needed && self.0.get().is_none() {
+                // After a failure, the first graph tries again and reports it.
+                drop(std::thread::Builder::new().spawn_scoped(scope, || self.kernels(gpu).is_ok()));
+            }
+            work()
+        })
+    }
+
     fn kernels(&self, gpu: &Gpu) -> Result<&Kernels> {
         let assemble = || {
             let module = gpu.assemble(&steering_text(gpu.arch))?;

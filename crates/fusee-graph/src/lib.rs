@@ -41,8 +41,8 @@ pub use op::{
     Spread, Window,
 };
 pub use routine::{
-    Convolution, ConvolutionKind, Fft, FftKind, FilterLayout, Linalg, MatMul, MatrixOp, Routine,
-    SingularVectors, Strided,
+    Convolution, ConvolutionKind, Fft, FftKind, FilterLayout, Linalg, MatMul, MatrixOp, RadixSort,
+    Routine, SingularVectors, Strided,
 };
 pub use sharding::{Axis, Cut, Placement, Sharding};
 pub use sweep::{Band, Fold, Sweep, Term, Total, Vectors, View};

@@ -17,6 +17,9 @@ pub enum Routine {
     /// `(keys)`, `u32` or `u64`: for each row of the last dimension, the `i32` positions of this
     /// many of its least keys, in ascending order. Of equal keys, the first comes first.
     ArgSort(usize),
+    /// `(keys, carried...)`, of one shape: each row of the last dimension in the ascending order of
+    /// its unsigned keys, with the first of equal keys first. No operand is complex.
+    RadixSort(RadixSort),
     /// A factorisation or solve of each matrix in the last two dimensions.
     Linalg {
         /// Which one.
@@ -24,6 +27,28 @@ pub enum Routine {
         /// Whether every matrix operand and result has its last two dimensions exchanged.
         column_major: bool,
     },
+}
+
+/// The attributes of [`Routine::RadixSort`]. Its results are the keys if they are wanted, each
+/// carried tensor, and the positions if they are wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RadixSort {
+    /// Every key is below two to this power, which is at least 1.
+    pub bits: u32,
+    /// Whether the sorted keys are wanted.
+    pub keys: bool,
+    /// Whether the `i32` positions that they came from are wanted.
+    pub positions: bool,
+}
+
+impl RadixSort {
+    /// The most bits that one pass over the rows sorts by.
+    pub const DIGIT_BITS: u32 = 8;
+
+    /// The number of passes.
+    pub fn passes(self) -> u32 {
+        self.bits.div_ceil(Self::DIGIT_BITS)
+    }
 }
 
 /// Where a batch of matrices lies in a buffer, in elements. `row` or `column` is 1, and the other
@@ -328,6 +353,7 @@ impl Routine {
             Routine::Convolution(_) => "channels_last_convolution",
             Routine::Fft(_) => "fft",
             Routine::ArgSort(_) => "argsort",
+            Routine::RadixSort(_) => "radix_sort",
             Routine::Linalg { kind, .. } => match kind {
                 Linalg::Cholesky { .. } => "cholesky",
                 Linalg::TriangularSolve { .. } => "triangular_solve",

@@ -7,16 +7,18 @@
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use fusee_graph::{Graph, Literal, Op, Scalar, Type};
+use fusee_graph::{DType, Graph, Literal, Op, Scalar, Type};
 
-use crate::loops::trip_count;
-use crate::{Base, Kernel, Place, Plan, Step};
+use crate::loops::{trip_count, unset_stacks};
+use crate::{Base, Kernel, Place, Plan, Relay, Step};
 
 const UNKNOWN_TRIPS: u64 = 2;
 /// A program that runs more operations than this is not checked.
 const BUDGET: usize = 1 << 16;
 
 type Name = u64;
+/// The name of a stack that may start with any contents.
+const UNSET: Name = 1;
 /// The length and the contents of each place that holds a whole value, by its start.
 type Memory = BTreeMap<(Base, usize), (usize, Name)>;
 
@@ -110,6 +112,7 @@ impl Run<'_> {
                 Op::Constant(literal) => vec![constant(literal)],
                 Op::Reshape(_) | Op::Barrier => operands,
                 Op::While([condition, body]) => {
+                    unset_stacks(graph, node).into_iter().for_each(|at| operands[at] = UNSET);
                     let trips = trip_count(graph, condition, body, &node.args);
                     for _ in 0..trips.unwrap_or(UNKNOWN_TRIPS) {
                         if trips.is_none() {
@@ -208,6 +211,15 @@ impl Run<'_> {
         )
     }
 
+    /// What a relay leaves on its `board`, which it must find clear.
+    fn spend(&self, relay: Relay, board: &Place) -> Result<Name, Stop> {
+        let zero = Scalar::from_int(DType::U32, 0);
+        if self.read(board)? != filled(&Type::new(DType::U8, &[relay.bytes]), zero) {
+            return Err(Stop::Fault(format!("{board:?} is a board, but is not clear")));
+        }
+        Ok(name(relay))
+    }
+
     fn block(&mut self, steps: &[Step]) -> Result<(), Stop> {
         steps.iter().try_for_each(|step| match step {
             Step::Kernel { kernel, args, .. } => {
@@ -215,7 +227,12 @@ impl Run<'_> {
                     return Err(Stop::Unchecked);
                 };
                 let places = args.split_at(fused.graph.parameters().len());
-                self.step(places, |_| fused.in_place, |run, args| run.graph(&fused.graph, args))
+                let spent = fused.relay.map(|relay| self.spend(relay, &args[args.len() - 1]));
+                let spent = spent.transpose()?;
+                let compute = |run: &mut Self, args: &[Name]| {
+                    Ok(run.graph(&fused.graph, args)?.into_iter().chain(spent).collect())
+                };
+                self.step(places, |_| fused.in_place, compute)
             }
             Step::Library { routine, operands, results, .. } => {
                 let routine = self.plan.routines[*routine].routine.clone();
@@ -230,6 +247,9 @@ impl Run<'_> {
             }
             Step::Exchange { exchange, operands, result, .. } => {
                 self.call(Op::Exchange(exchange.clone()), (operands, &[*result]), &[])
+            }
+            Step::Copy { from, to } if from == to => {
+                self.step((&[], &[*to]), |_| false, |_, _| Ok(vec![UNSET]))
             }
             Step::Copy { from, to } => {
                 self.step((&[*from], &[*to]), |_| false, |_, args| Ok(args.to_vec()))
@@ -264,7 +284,7 @@ impl Run<'_> {
 
 #[cfg(test)]
 mod tests {
-    use fusee_graph::{Binary, Builder, DType, Program};
+    use fusee_graph::{Binary, Builder, Program};
 
     use super::*;
     use crate::Target;
@@ -293,6 +313,20 @@ mod tests {
             places.for_each(|place| place.offset = place.offset.min(distance));
             assert!(check(&program.graph, &plan).is_err());
         }
+    }
+
+    #[test]
+    fn a_board_that_is_not_cleared_again_is_found() {
+        let graph = Builder::region(&[Type::new(DType::I32, &[1 << 22])], |b, args| {
+            let combiner = Builder::combiner(Binary::Add, DType::I32);
+            let zero = b.scalar(Scalar::from_int(DType::I32, 0));
+            b.add_multi(Op::Scan { dim: 0, reverse: false, combiner }, &[args[0], zero])
+        });
+        let program = Program::new("scan", graph);
+        let mut plan = assign(&program, &program.graph, &Target::GPU);
+        assert_eq!((plan.steps.len(), check(&program.graph, &plan)), (2, Ok(())));
+        plan.steps.push(plan.steps[1].clone());
+        assert!(check(&program.graph, &plan).unwrap_err().contains("is not clear"));
     }
 
     #[test]

@@ -114,7 +114,7 @@ pub fn library_work(call: &LibraryCall) -> u64 {
             conv.output().iter().product(),
             conv.filter().iter().product::<usize>() / conv.features,
         ),
-        Routine::Fft(_) | Routine::ArgSort(_) => (first.count(), 64),
+        Routine::Fft(_) | Routine::ArgSort(_) | Routine::RadixSort(_) => (first.count(), 64),
         Routine::Linalg { .. } => (first.count(), 16 * first.shape.last().copied().unwrap_or(1)),
     };
     (elements as u64).saturating_mul(each as u64)

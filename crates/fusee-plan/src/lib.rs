@@ -23,6 +23,7 @@ mod plan;
 mod print;
 mod products;
 mod recognise;
+mod relay;
 mod resident;
 mod rewrite;
 mod simplify;
@@ -43,7 +44,8 @@ pub use plan::{
     Argument, Base, Fused, Inline, Kernel, LibraryCall, Output, POLL, Place, Plan, Resident, Step,
 };
 pub use products::accumulator;
-pub use target::{Attending, Epilogues, Splitting, Tallying, Target};
+pub use relay::Relay;
+pub use target::{Attending, Epilogues, Relaying, Splitting, Tallying, Target};
 
 /// The plan by which `target` runs `program`.
 pub fn plan(program: &Program, target: &Target) -> Result<Plan> {

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 
 use crate::align::align_dot;
 use crate::attention::fuse_attention;
-use crate::expand::{bytes, expand};
+use crate::expand::{bytes, drop_unused, expand};
 use crate::products::lower_dot;
 use crate::rewrite::{Site, rewrite};
 use crate::simplify::simplify;
@@ -27,14 +27,15 @@ pub struct Pass {
 /// Every pass, in order.
 ///
 /// Loops come first, while their products are still plain. Attention must see products before they
-/// become library calls, and epilogues after. Contraction comes last, so that no later rewrite
-/// changes how often a product is used.
+/// become library calls, and epilogues after. Only what attention leaves stored is cut into blocks.
+/// Contraction comes last, so that no later rewrite changes how often a product is used.
 pub const PASSES: &[Pass] = &[
     Pass { name: "simplify", run: |graph, _| simplify(graph) },
     Pass { name: "loops", run: restructure_loops },
     Pass { name: "idioms", run: respell_idioms },
     Pass { name: "layouts", run: lay_out },
     Pass { name: "attention", run: make_sweeps },
+    Pass { name: "blocks", run: |graph, target| settle(graph, loops::in_blocks(graph, target)) },
     Pass { name: "legalise", run: legalise },
     Pass { name: "contract", run: join_operations },
 ];
@@ -115,7 +116,10 @@ fn legal_form(
             single(site.keep(Optional::Packing, panels::pack_invariant(b, site, args, target)))
         }
         op @ (Op::Reduce(..) | Op::Scan { .. }) => split(b, op, args, target),
-        op => expand(b, op, args, target),
+        op => match drop_unused(b, site, args) {
+            None => expand(b, op, args, target),
+            smaller => Ok(smaller),
+        },
     }
 }
 

@@ -2,6 +2,8 @@
 
 use fusee_graph::{CustomCall, Exchange, Literal, Location, Region, Routine, Type};
 
+use crate::Relay;
+
 /// A block of memory whose address is fixed for the length of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Base {
@@ -158,7 +160,8 @@ pub const POLL: u32 = u32::MAX;
 /// Code to be generated. Equal kernels appear once in a plan.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
-    /// A fused group. Its arguments are the graph's parameters, then its results.
+    /// A fused group. Its arguments are the graph's parameters, then its results, and then the
+    /// board of its relay.
     Fused(Fused),
     /// Control flow and the small kernels within it.
     Resident(Resident),
@@ -172,9 +175,16 @@ pub struct Fused {
     pub graph: Region,
     /// Whether some result shares its place with a parameter.
     pub in_place: bool,
+    /// How tasks share the rows of its scan, if they may.
+    pub relay: Option<Relay>,
 }
 
 impl Fused {
+    /// The kernel of `graph`, with no relay, whose results lie apart from its parameters.
+    pub fn new(graph: Region) -> Fused {
+        Fused { graph, in_place: false, relay: None }
+    }
+
     /// The sweep that is the kernel's one operation, if it is such a kernel.
     pub fn sweep(&self) -> Option<&fusee_graph::Sweep> {
         let op = &self.graph.nodes().last()?.op;

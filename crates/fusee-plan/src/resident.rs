@@ -86,7 +86,9 @@ impl Maker {
     fn new(kernels: Vec<Kernel>, most_work: usize) -> Self {
         let is_small = |kernel: &Kernel| match kernel {
             Kernel::Fused(fused) => {
-                fused.sweep().is_none() && work(&fused.graph) <= most_work as u64
+                fused.sweep().is_none()
+                    && fused.relay.is_none()
+                    && work(&fused.graph) <= most_work as u64
             }
             Kernel::Resident(_) => false,
         };
@@ -173,5 +175,5 @@ pub(crate) fn copier(bytes: usize) -> Fused {
     let dtype = if bytes.is_multiple_of(4) { DType::U32 } else { DType::U8 };
     let graph =
         Builder::region(&[Type::new(dtype, &[bytes / dtype.size()])], |_, args| args.into());
-    Fused { graph, in_place: false }
+    Fused::new(graph)
 }

@@ -7,7 +7,7 @@ use fusee_graph::{
     Binary, Builder, DType, Dims, Op, Region, Result, Value, Values, other_dims, pick,
 };
 
-use crate::Target;
+use crate::{Relay, Target};
 
 /// A reduction longer than this is split even if the device is busy, for the sake of accuracy.
 const MAX_LENGTH: usize = 1 << 20;
@@ -31,6 +31,7 @@ pub(crate) fn split(
     }
     match op {
         Op::Reduce(dims, combiner) => Ok(reduce(b, dims, combiner, args, target)),
+        Op::Scan { dim, .. } if Relay::piece(b.ty(args[0]), *dim, target).is_some() => Ok(None),
         Op::Scan { dim, reverse, combiner } => scan(b, *dim, *reverse, combiner, args, target),
         _ => Ok(None),
     }
@@ -38,7 +39,7 @@ pub(crate) fn split(
 
 /// How many of the `length` elements that each of `results` combines go into one piece, if they are
 /// to be split. `beside` results lie next to each other in memory.
-fn piece_length(
+pub(crate) fn piece_length(
     results: usize,
     length: usize,
     beside: usize,

@@ -26,7 +26,7 @@ macro_rules! passes {
 passes! {
     /// Folds constants and applies identities.
     Arithmetic = "arithmetic",
-    /// Moves batch axes and products out of loops.
+    /// Moves batch axes and products out of loops, and makes loops over blocks of rows.
     Loops = "loops",
     /// Respells idioms.
     Idioms = "idioms",

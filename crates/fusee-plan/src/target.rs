@@ -12,6 +12,8 @@ pub struct Target {
     pub rows: Splitting,
     /// When and how those along another dimension are split.
     pub columns: Splitting,
+    /// When long scans have a [`Relay`](crate::Relay), if tasks can wait for each other.
+    pub relaying: Option<Relaying>,
     /// When sums of columns share a pass with the kernels that make or read their elements.
     pub tallying: Tallying,
     /// Kernels over at most this many elements may merge only to save a launch.
@@ -49,6 +51,8 @@ pub struct Target {
     pub unrolled_linalg: usize,
     /// Whether a scatter's updates are applied all at once, so that they must be unique.
     pub parallel_scatter: bool,
+    /// The shortest rows that take a radix sort, if there is one.
+    pub radix_length: Option<usize>,
     /// Kernels of at most this much work are compiled in line into a resident loop.
     pub resident_work: usize,
     /// Whether a resident loop can call the host for the steps that are not in line.
@@ -61,6 +65,8 @@ pub struct Target {
     pub launch_work: u64,
     /// Whether a stencil gains from making several trips on a tile of `local_bytes`.
     pub tiles_stencils: bool,
+    /// A library's result may be made and consumed in blocks of this many bytes, at no loss of speed.
+    pub block_bytes: usize,
     /// Bytes to which large buffers are aligned within the arena.
     pub alignment: usize,
     /// What attention it can fuse.
@@ -112,6 +118,16 @@ impl Epilogues {
 const UP_TO_F32: &[DType] = &[DType::F16, DType::BF16, DType::F32];
 const REALS: &[DType] = &[DType::F16, DType::BF16, DType::F32, DType::F64];
 
+/// When a long scan is relayed, and not split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Relaying {
+    /// The shortest piece of a row.
+    pub piece: usize,
+    /// The fewest elements. A smaller input is read again from cache, by kernels that are quicker
+    /// to assemble.
+    pub elements: usize,
+}
+
 /// Which sums of columns are worth a tally. They must also be more than [`Splitting::small`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tallying {
@@ -156,6 +172,7 @@ impl Target {
             length: 32,
             elements: 1 << 14,
         },
+        relaying: None,
         tallying: Tallying { narrowest: 16, widest: 1 << 14, pieces: 8 },
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
@@ -174,12 +191,14 @@ impl Target {
         spoils_spectra: false,
         unrolled_linalg: 4,
         parallel_scatter: false,
+        radix_length: None,
         resident_work: 1 << 16,
         resident_calls: true,
         local_bytes: 46 << 10,
         processors: 16,
         launch_work: 1 << 14,
         tiles_stencils: false,
+        block_bytes: 32 << 20,
         alignment: 64,
         attention: Attending {
             dtypes: &[
@@ -213,6 +232,7 @@ impl Target {
             length: 16,
             elements: 1,
         },
+        relaying: Some(Relaying { piece: 1 << 10, elements: 1 << 22 }),
         tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 384 },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
@@ -233,12 +253,14 @@ impl Target {
         spoils_spectra: true,
         unrolled_linalg: 4,
         parallel_scatter: true,
+        radix_length: Some(1 << 15),
         resident_work: 1 << 17,
         resident_calls: false,
         local_bytes: 46 << 10,
         processors: 128,
         launch_work: 1 << 17,
         tiles_stencils: true,
+        block_bytes: 32 << 20,
         alignment: 256,
         attention: Attending {
             dtypes: &[
@@ -261,6 +283,7 @@ impl Target {
         let whole = Splitting { small: usize::MAX, shared: usize::MAX, ..self.rows };
         Target {
             rows: whole,
+            relaying: None,
             tallying: Tallying { widest: 0, ..self.tallying },
             attention: Attending { dtypes: &[], ..self.attention },
             columns: whole,

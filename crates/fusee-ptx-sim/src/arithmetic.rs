@@ -170,6 +170,7 @@ fn irregular(opcode: &str, count: usize) -> Option<Arithmetic> {
             let field = a.checked_shr(start & 0xff).unwrap_or(0);
             field & !u32::MAX.checked_shl(length & 0xff).unwrap_or(0)
         },
+        "popc.b32" => |a: u32| a.count_ones(),
         "prmt.b32" => |a: u32, b: u32, picks: u32| permute(a, b, picks),
         "min.NaN.f32" => |a: f32, b: f32| if a == b && a.is_sign_negative() || a < b || a.is_nan() { a } else { b },
         "max.NaN.f32" => |a: f32, b: f32| if a == b && a.is_sign_positive() || a > b || a.is_nan() { a } else { b },

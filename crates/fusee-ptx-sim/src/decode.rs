@@ -33,7 +33,18 @@ pub enum Action {
         into: usize,
         from: usize,
     },
+    Ballot {
+        into: usize,
+        from: usize,
+    },
     Transfer(Transfer),
+    /// Atomically adds one to the word at a register and an offset, and keeps what it held.
+    Ticket {
+        into: usize,
+        address: (usize, u64),
+    },
+    /// Adds one, atomically, to the word of shared memory at a register and an offset.
+    Count((usize, u64)),
     /// `cp.async` of 16 bytes, which are zeros if the register `bytes` is. Each address is a
     /// register and an offset.
     Fetch {
@@ -104,6 +115,16 @@ pub enum Usage {
     /// A read through a cache that the kernel's own writes do not reach.
     ReadNonCoherent,
     Write,
+    /// A relaxed read, which may miss a write for a while, but does not race with a relaxed one.
+    Poll,
+    /// A relaxed write.
+    Post,
+}
+
+impl Usage {
+    pub fn writes(self) -> bool {
+        matches!(self, Usage::Write | Usage::Post)
+    }
 }
 
 pub fn instruction(text: &str, names: &mut Names<'_>) -> Option<Instruction> {
@@ -117,7 +138,10 @@ pub fn instruction(text: &str, names: &mut Names<'_>) -> Option<Instruction> {
     };
     let (opcode, operands) = text.split_once(' ').unwrap_or((text, ""));
     let action = action(opcode, &split_operands(operands), names)?;
-    let may_be_guarded = matches!(action, Action::Transfer(_) | Action::Branch(_));
+    let may_be_guarded = matches!(
+        action,
+        Action::Transfer(_) | Action::Ticket { .. } | Action::Count(_) | Action::Branch(_)
+    );
     (guard.is_none() || may_be_guarded).then_some(Instruction { guard, action })
 }
 
@@ -166,6 +190,10 @@ fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Acti
         (["vote", "sync", "any", "pred"], [into, from, "-1"]) => {
             Action::Any { into: names.register(into)?, from: names.register(from)? }
         }
+        (["vote", "sync", "ballot", "b32"], [into, from, "-1"]) => {
+            Action::Ballot { into: names.register(into)?, from: names.register(from)? }
+        }
+        (["red", "shared", "add", "u32"], [at, "1"]) => Action::Count(address(at, names)?),
         (["shfl", "sync", mode, "b32"], [into, from, lane, bound, "-1"]) => Action::Shuffle {
             mode: match *mode {
                 "up" => Shuffle::Up,
@@ -231,6 +259,15 @@ fn action(opcode: &str, operands: &[&str], names: &mut Names<'_>) -> Option<Acti
         (["ld", "global", "nc", shape @ ..], [values, address]) => {
             transfer("global", Usage::ReadNonCoherent, shape, values, address, names)?
         }
+        (["ld", "relaxed", "gpu", "global", ty], [value, address]) => {
+            transfer("global", Usage::Poll, &[ty], value, address, names)?
+        }
+        (["st", "relaxed", "gpu", "global", ty], [address, value]) => {
+            transfer("global", Usage::Post, &[ty], value, address, names)?
+        }
+        (["atom", "relaxed", "gpu", "global", "add", "u32"], [into, from, "1"]) => {
+            Action::Ticket { into: names.register(into)?, address: address(from, names)? }
+        }
         (["ld", "volatile", space, shape @ ..] | ["ld", space, shape @ ..], [values, address]) => {
             transfer(space, Usage::Read, shape, values, address, names)?
         }
@@ -285,8 +322,7 @@ fn transfer(
         "b64" | "u64" => 8,
         _ => return None,
     };
-    let resolve =
-        |text| if usage == Usage::Write { names.value(text) } else { names.register(text) };
+    let resolve = |text| if usage.writes() { names.value(text) } else { names.register(text) };
     let registers: Vec<_> = members(values).into_iter().map(resolve).collect::<Option<_>>()?;
     let (address, offset) = self::address(address, names)?;
     (registers.len() == count && count * size <= 16).then_some(Action::Transfer(Transfer {

@@ -66,6 +66,9 @@ pub enum Problem {
     /// The lanes of a warp disagree at a branch, or the warps of a block at a barrier.
     #[error("threads that must stay together part")]
     Divergence,
+    /// A warp waits for a write by a block that a card need not have started.
+    #[error("a warp waits for ever")]
+    Deadlock,
 }
 
 impl Problem {

@@ -49,6 +49,8 @@ pub struct History {
 
 impl History {
     pub const UNTOUCHED: History = History { write: Stamp::NEVER, reads: Stamp::NEVER };
+    /// Of a byte that relaxed accesses use, and that any other access therefore races on.
+    const RELAXED: History = History { write: Stamp::THROUGHOUT, reads: Stamp::THROUGHOUT };
 
     pub fn is_written(&self) -> bool {
         self.write != Stamp::NEVER
@@ -111,6 +113,9 @@ impl Clock {
                 let safe =
                     self.precedes(reads, thread) && (!changes || self.precedes(write, thread));
                 safe.then_some(History { write: mine, reads })
+            }
+            Usage::Poll | Usage::Post => {
+                [History::UNTOUCHED, History::RELAXED].contains(&before).then_some(History::RELAXED)
             }
             Usage::ReadNonCoherent => {
                 (!before.is_written()).then_some(History { write, reads: Stamp::THROUGHOUT })

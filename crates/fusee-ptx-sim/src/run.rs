@@ -1,4 +1,6 @@
 //! Runs a grid: its blocks one after another, and the warps of each in turn between barriers.
+//!
+//! Blocks run last to first, so that a kernel which counts on the order of their numbers deadlocks.
 
 use std::array;
 
@@ -10,6 +12,10 @@ use crate::{Fault, Kernel, Lanes, Problem, WIDTH};
 
 /// The set of all lanes.
 const ALL: u32 = u32::MAX;
+/// Lanes miss relaxed writes in up to this many of their warp's first polls, so that waits repeat.
+const LATEST: usize = 3;
+/// Nothing else runs while a warp polls, so one that polls this often will never stop.
+const MOST_POLLS: usize = 1 << 12;
 
 pub fn grid(
     kernel: &Kernel,
@@ -20,7 +26,7 @@ pub fn grid(
     let mut warps: Vec<_> = (0..kernel.threads as usize / WIDTH)
         .map(|number| Warp::new(kernel, number, arguments))
         .collect();
-    for block in 0..blocks {
+    for block in (0..blocks).rev() {
         let fault = |problem, warp: &Warp| {
             let (name, number, text) = (&kernel.name, warp.number, &kernel.source[warp.next - 1]);
             let place = format!(
@@ -67,6 +73,8 @@ struct Warp {
     fetches: Vec<(u16, u64, [u8; 16])>,
     /// The registers that a `wgmma` may still be writing.
     in_flight: Vec<usize>,
+    /// How often it has polled in this block.
+    polls: usize,
 }
 
 impl Warp {
@@ -79,11 +87,19 @@ impl Warp {
         };
         let registers = kernel.slots.iter().map(initial).collect();
         let defined = vec![ALL; kernel.slots.len()];
-        Warp { number, next: 0, registers, defined, fetches: Vec::new(), in_flight: Vec::new() }
+        Warp {
+            number,
+            next: 0,
+            registers,
+            defined,
+            fetches: Vec::new(),
+            in_flight: Vec::new(),
+            polls: 0,
+        }
     }
 
     fn restart(&mut self, kernel: &Kernel, block: u32) {
-        self.next = 0;
+        (self.next, self.polls) = (0, 0);
         for (position, slot) in kernel.slots.iter().enumerate() {
             match slot {
                 Slot::Register => self.defined[position] = 0,
@@ -139,7 +155,17 @@ impl Warp {
                 Action::Any { into, from } => {
                     self.write(into, [(self.ballot(from)? != 0).into(); WIDTH]);
                 }
+                Action::Ballot { into, from } => {
+                    self.write(into, [self.ballot(from)?.into(); WIDTH]);
+                }
+                Action::Count(address) => {
+                    let addresses = self.addresses(address)?;
+                    for lane in (0..WIDTH).filter(|lane| active >> lane & 1 != 0) {
+                        memory.increment(addresses[lane], (self.number * WIDTH + lane) as u16)?;
+                    }
+                }
                 Action::Transfer(ref transfer) => self.transfer(transfer, active, memory)?,
+                Action::Ticket { into, address } => self.ticket(into, address, active, memory)?,
                 Action::Fetch { to, from, bytes } => self.fetch(to, from, bytes, memory)?,
                 Action::Arrive => {
                     for (thread, address, mut data) in self.fetches.drain(..) {
@@ -172,6 +198,26 @@ impl Warp {
 
     fn addresses(&self, (register, offset): (usize, u64)) -> Result<Lanes, Problem> {
         Ok(self.read(register, ALL)?.map(|address| address.wrapping_add(offset)))
+    }
+
+    fn ticket(
+        &mut self,
+        into: usize,
+        address: (usize, u64),
+        active: u32,
+        memory: &mut Memory<'_>,
+    ) -> Result<(), Problem> {
+        let addresses = self.addresses(address)?;
+        for lane in (0..WIDTH).filter(|lane| active >> lane & 1 != 0) {
+            let (thread, mut word) = ((self.number * WIDTH + lane) as u16, [0; 4]);
+            memory.transfer(Space::Global, Usage::Poll, addresses[lane], thread, &mut word)?;
+            let held = u32::from_le_bytes(word);
+            word = held.wrapping_add(1).to_le_bytes();
+            memory.transfer(Space::Global, Usage::Post, addresses[lane], thread, &mut word)?;
+            self.registers[into][lane] = held.into();
+            self.defined[into] |= 1 << lane;
+        }
+        Ok(())
     }
 
     /// A fetch may land at any time until it is waited for, so it first spoils its destination.
@@ -240,10 +286,14 @@ impl Warp {
     ) -> Result<(), Problem> {
         let &Transfer { space, usage, ref registers, size, address, offset } = transfer;
         let addresses = *self.read(address, active)?;
+        self.polls += usize::from(usage == Usage::Poll);
+        if self.polls > MOST_POLLS {
+            return Err(Problem::Deadlock);
+        }
         let reach = if space == Space::Shared { u32::MAX.into() } else { u64::MAX };
         for lane in (0..WIDTH).filter(|lane| active >> lane & 1 != 0) {
             let data = &mut [0; 16][..size * registers.len()];
-            if usage == Usage::Write {
+            if usage.writes() {
                 for (bytes, &register) in data.chunks_mut(size).zip(registers) {
                     bytes
                         .copy_from_slice(&self.read(register, active)?[lane].to_le_bytes()[..size]);
@@ -251,7 +301,10 @@ impl Warp {
             }
             let address = addresses[lane].wrapping_add(offset) & reach;
             memory.transfer(space, usage, address, (self.number * WIDTH + lane) as u16, data)?;
-            if usage != Usage::Write {
+            if usage == Usage::Poll && self.polls <= lane % (LATEST + 1) {
+                memory.outdate(address, data);
+            }
+            if !usage.writes() {
                 for (bytes, &register) in data.chunks(size).zip(registers) {
                     let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
                     self.registers[register][lane] = bits;

@@ -56,6 +56,21 @@ fn a_write_races_with_any_of_several_readers() {
 }
 
 #[test]
+fn increments_race_with_everything_but_each_other() {
+    let counted = |before, after| {
+        let count = "mov.u32 %r2, 0; red.shared.add.u32 [%r2+0], 1;";
+        run(
+            1,
+            &format!("st.shared.b32 [%r1], 0; {before} {count} {after} ld.shared.b32 %r3, [%r1];"),
+        )
+    };
+    let (block, warp) = ("bar.sync 0;", "bar.warp.sync -1;");
+    assert_eq!(counted(block, block), Ok(()));
+    assert!(matches!(counted(warp, block), Err(Problem::Race(_))));
+    assert!(matches!(counted(block, warp), Err(Problem::Race(_))));
+}
+
+#[test]
 fn threads_may_write_the_same_value() {
     assert_eq!(run(2, "st.global.b32 [%d0], 7;"), Ok(()));
     let by_block = "mov.u32 %r2, %ctaid.x; st.global.b32 [%d0], %r2;";
@@ -68,6 +83,36 @@ fn memory_read_without_coherence_must_not_change() {
     for (first, second) in [(write, read), (read, write)] {
         assert!(matches!(run(1, &format!("{first} bar.sync 0; {second}")), Err(Problem::Race(_))));
     }
+}
+
+#[test]
+fn relaxed_accesses_race_only_with_others() {
+    let post = "mov.u32 %r2, %ctaid.x; st.relaxed.gpu.global.b32 [%d0], %r2;";
+    assert_eq!(run(2, &format!("{post} ld.relaxed.gpu.global.b32 %r3, [%d0];")), Ok(()));
+    for plain in ["ld.global.b32 %r3, [%d0];", "st.global.b32 [%d0], 9;"] {
+        for (first, second) in [(post, plain), (plain, post)] {
+            assert!(matches!(run(2, &format!("{first} {second}")), Err(Problem::Race(_))));
+        }
+    }
+}
+
+#[test]
+fn a_relaxed_write_may_be_missed_at_first() {
+    let (post, poll) =
+        ("st.relaxed.gpu.global.b32 [%d0], 1;", "ld.relaxed.gpu.global.b32 %r2, [%d0];");
+    let divide = |polls| run(1, &format!("{post} {} div.u32 %r3, 1, %r2;", poll.repeat(polls)));
+    assert_eq!((divide(1), divide(4)), (Err(Problem::Division), Ok(())));
+}
+
+#[test]
+fn a_block_may_wait_only_for_those_that_have_started() {
+    // Block `%r2` posts that it has run, and waits until block 0 has.
+    let wait = "mad.wide.s32 %d1, %r2, 4, %d0; st.relaxed.gpu.global.b32 [%d1+4], 1;
+        L: ld.relaxed.gpu.global.b32 %r3, [%d0+4]; setp.eq.s32 %p0, %r3, 0;
+        vote.sync.any.pred %p0, %p0, -1; @%p0 bra.uni L;";
+    assert_eq!(run(2, &format!("mov.u32 %r2, %ctaid.x; {wait}")), Err(Problem::Deadlock));
+    let ticket = "atom.relaxed.gpu.global.add.u32 %r2, [%d0], 1; div.u32 %r2, %r2, 64;";
+    assert_eq!(run(2, &format!("{ticket} {wait}")), Ok(()));
 }
 
 #[test]

@@ -28,7 +28,7 @@ const LEAST_COLUMNS: usize = 16 * SIDE;
 const MOST_WEIGHTS: usize = 8 << 20;
 
 /// The kernel for `call`, if it is such a product. Its arguments are the operands and the result.
-pub fn thin_product(call: &LibraryCall, arch: Arch) -> Option<Function> {
+pub(crate) fn thin_product(call: &LibraryCall, arch: Arch) -> Option<Function> {
     let Routine::MatMul(product) = &call.routine else { return None };
     let MatMul { batch, m, n, k, lhs, rhs, .. } = *product;
     let factors = match call.operands[0].dtype {

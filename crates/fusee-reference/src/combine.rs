@@ -1,8 +1,8 @@
 //! Operations that apply a region to elements: reductions, scans and sorts.
 
 use fusee_graph::{
-    Binary, DType, Elementwise, Graph, Literal, Op, Region, Result, Scalar, Type, Window,
-    other_dims, pick, strides,
+    Binary, DType, Elementwise, Graph, Literal, Op, RadixSort, Region, Result, Scalar, Type,
+    Window, other_dims, pick, strides,
 };
 use smallvec::SmallVec;
 
@@ -235,10 +235,25 @@ pub(crate) fn argsort<K: Ord>(x: &Literal, ty: &Type, key: impl Fn(Scalar) -> K)
     Literal::from_fn(ty.clone(), |position| Scalar::from_int(DType::I32, kept[position] as i128))
 }
 
+/// The elements of each row of `x` at that row's positions in `order`.
+fn take_in_rows(x: &Literal, order: &Literal) -> Literal {
+    let last = x.ty().rank() - 1;
+    let (length, k) = (x.ty().shape[last], order.ty().shape[last]);
+    let value = |position: usize| x.get(position / k * length + order.get(position).bits as usize);
+    Literal::from_fn(Type::new(x.ty().dtype, &order.ty().shape), value)
+}
+
 pub(crate) fn top_k(x: &Literal, types: &[Type]) -> Vec<Literal> {
     let order = argsort(x, &types[1], |element| -total_order(element));
-    let last = x.ty().rank() - 1;
-    let (length, k) = (x.ty().shape[last], types[0].shape[last]);
-    let value = |position: usize| x.get(position / k * length + order.get(position).bits as usize);
-    vec![Literal::from_fn(types[0].clone(), value), order]
+    vec![take_in_rows(x, &order), order]
+}
+
+pub(crate) fn radix_sort(sort: RadixSort, args: &[Literal]) -> Vec<Literal> {
+    // Bits that keys must not have are ignored, so that a test sees a bound that is too low.
+    let key = |key: Scalar| key.bits % (1 << sort.bits);
+    let order = argsort(&args[0], &Type::new(DType::I32, &args[0].ty().shape), key);
+    let wanted = &args[usize::from(!sort.keys)..];
+    let mut results: Vec<_> = wanted.iter().map(|x| take_in_rows(x, &order)).collect();
+    results.extend(sort.positions.then_some(order));
+    results
 }

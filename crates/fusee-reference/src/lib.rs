@@ -144,6 +144,7 @@ fn evaluate(
             Routine::Convolution(conv) => contraction::convolution(conv, args, &types[0]),
             Routine::Fft(transform) => fft::fft(transform, &args[0], &types[0]),
             Routine::ArgSort(_) => combine::argsort(&args[0], &types[0], |key| key.bits),
+            Routine::RadixSort(sort) => return Ok(combine::radix_sort(*sort, args)),
             Routine::Linalg { kind, column_major } => {
                 return linalg::linalg(*kind, *column_major, args, types)
                     .ok_or_else(|| refusal(routine.name()));

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use fusee_graph::{Literal, Routine, Type};
+use fusee_graph::{Literal, Type};
 use fusee_kernel::lane::{self, Function};
 use fusee_plan::{Argument, Kernel, LibraryCall, Plan};
 use fusee_ptx::Launch;
@@ -75,7 +75,7 @@ struct Sorter {
 pub struct SimulatedCode {
     /// Each kernel, with the bytes that it may touch at each of its arguments.
     kernels: Vec<(Grid, Vec<usize>)>,
-    /// Each routine, with its own kernels if it is a sort or a thin product.
+    /// Each routine, with its own kernels if it needs no library.
     routines: Vec<(LibraryCall, Option<Sorter>, Option<Grid>)>,
     size: usize,
 }
@@ -98,18 +98,15 @@ impl SimulatedCode {
         let mut routines = Vec::new();
         for (index, call) in plan.routines.iter().enumerate() {
             let mut sorter = None;
-            if let (Routine::ArgSort(keep), [keys]) = (&call.routine, &call.operands[..]) {
-                let length = keys.shape[keys.rank() - 1];
-                let sort =
-                    fusee_ptx::argsort(keys.count() / length, length, *keep, keys.dtype, arch);
+            if let Some(sort) = fusee_ptx::sort_kernels(call, arch, busy) {
                 let load = |(part, function)| loader.load(function, &format!("sort{index}_{part}"));
                 let grids = sort.kernels.iter().enumerate().map(load).collect::<Result<_>>()?;
                 sorter = Some(Sorter { scratch: sort.scratch, grids, launches: sort.launches });
             }
-            let thin = fusee_ptx::thin_product(call, arch);
-            let thin =
-                thin.map(|thin| loader.load(&thin, &format!("product{index}"))).transpose()?;
-            routines.push((call.clone(), sorter, thin));
+            let lone = fusee_ptx::lone_kernel(call, arch);
+            let lone =
+                lone.map(|lone| loader.load(&lone, &format!("routine{index}"))).transpose()?;
+            routines.push((call.clone(), sorter, lone));
         }
         if let Some(assembler) = assembler {
             assembler.check(&loader.module, &arch.to_string()).map_err(internal)?;
@@ -123,7 +120,8 @@ fn extents(kernel: &Kernel) -> Vec<usize> {
     match kernel {
         Kernel::Fused(fused) => {
             let values = fused.graph.parameters().iter().chain(fused.graph.results());
-            values.map(|&value| fused.graph.ty(value).bytes()).collect()
+            let board = fused.relay.map(|relay| relay.bytes);
+            values.map(|&value| fused.graph.ty(value).bytes()).chain(board).collect()
         }
         Kernel::Resident(resident) => {
             let reach =
@@ -160,22 +158,17 @@ impl Code for SimulatedCode {
         operands: &[Address],
         results: &[Address],
     ) -> Result<()> {
-        let (call, sorter, thin) = &self.routines[routine];
-        if let Some(grid) = thin {
-            let places =
-                operands.iter().chain(results).zip(call.operands.iter().chain(&call.results));
-            let buffers: Vec<_> = places.map(|(&at, ty)| at..at + ty.bytes()).collect();
+        let (call, sorter, lone) = &self.routines[routine];
+        let places = operands.iter().chain(results).zip(call.operands.iter().chain(&call.results));
+        let mut buffers: Vec<_> = places.map(|(&at, ty)| at..at + ty.bytes()).collect();
+        if let Some(grid) = lone {
             // SAFETY: these are the caller's places.
             return unsafe { grid.launch(&buffers, None) };
         }
         if let Some(sorter) = sorter {
             let mut scratch = vec![u64::MAX; sorter.scratch.div_ceil(size_of::<u64>())];
-            let buffers = [
-                (operands[0], call.operands[0].bytes()),
-                (results[0], call.results[0].bytes()),
-                (scratch.as_mut_ptr() as Address, sorter.scratch),
-            ];
-            let buffers = buffers.map(|(at, bytes)| at..at + bytes);
+            let start = scratch.as_mut_ptr() as Address;
+            buffers.push(start..start + sorter.scratch);
             return sorter.launches.iter().try_for_each(|launch| {
                 // SAFETY: these are the caller's places, and `scratch`.
                 unsafe { sorter.grids[launch.kernel].launch(&buffers, Some(launch.argument)) }

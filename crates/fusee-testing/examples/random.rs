@@ -27,7 +27,7 @@ use fusee_testing::Case;
 const USAGE: &str = "usage: random FIRST..END [BACK_END,...] [PROCESSES]";
 /// The first argument of a process that runs seeds, and prints a line for each.
 const WORKER: &str = "--worker";
-/// The seeds that one process runs.
+/// The most seeds that one process runs.
 const BATCH: u64 = 2000;
 /// A program that has not ended after this long hangs.
 const PATIENCE_SECONDS: u32 = 900;
@@ -51,7 +51,9 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     };
     open_all(&names)?;
 
-    let batches = seeds.clone().step_by(BATCH as usize).map(|at| at..seeds.end.min(at + BATCH));
+    let processes = processes.unwrap_or(std::thread::available_parallelism()?).get();
+    let batch = seeds.end.saturating_sub(seeds.start).div_ceil(processes as u64).clamp(1, BATCH);
+    let batches = seeds.clone().step_by(batch as usize).map(|at| at..seeds.end.min(at + batch));
     let (batches, outcome) = (Mutex::new(batches), Mutex::new(Outcome::default()));
     let next_batch = || batches.lock().unwrap().next();
     let supervisor = || {
@@ -64,7 +66,6 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         }
         io::Result::Ok(())
     };
-    let processes = processes.unwrap_or(std::thread::available_parallelism()?).get();
     std::thread::scope(|scope| {
         let threads = Vec::from_iter((0..processes).map(|_| scope.spawn(supervisor)));
         threads.into_iter().try_for_each(|thread| thread.join().unwrap())
@@ -87,7 +88,7 @@ fn range(text: &str) -> Result<Range<u64>, Box<dyn Error>> {
 fn open_all(names: &str) -> Result<Vec<(&str, back_ends::BackEnd)>, String> {
     let open = |name| match back_ends::open(name) {
         Some(back_end) => Ok((name, back_end)),
-        None => Err(format!("`{name}` is not a back end that this processor can run")),
+        None => Err(format!("`{name}` is not a back end that this machine can run")),
     };
     names.split(',').map(open).collect()
 }

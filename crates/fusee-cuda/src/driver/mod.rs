@@ -80,7 +80,10 @@ impl Driver {
             let major = attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
             let minor = attribute(api::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             let arch = Arch::new(major, minor).ok_or_else(|| {
-                unavailable(format!("{name} has compute capability {major}.{minor}; 7.5 is needed"))
+                unavailable(format!(
+                    "{name} has compute capability {major}.{minor}, and 7.5 is needed: \
+                     CUDA_VISIBLE_DEVICES can leave it out"
+                ))
             })?;
             let memory = Some(output(|bytes| api.device_memory(bytes, device))?);
             let compute_capability = Some((major, minor));

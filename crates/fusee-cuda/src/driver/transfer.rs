@@ -141,12 +141,12 @@ impl Gpu {
             let Some(landing) = overtakes.then(allocate).and_then(Result::ok) else {
                 return self.send(to, from, Route::InOrder);
             };
-            let landed = Event::new(&self.context)?;
             let sent = self.send(landing, from, Route::Beside);
-            landed.record(beside)?;
-            stream.follow(&landed)?;
-            let copied = sent.and_then(|()| stream.copy(to, landing, from.len()));
-            stream.api.free_queued(landing, stream.raw).and(copied)
+            let followed = Event::new(&self.context)
+                .and_then(|landed| landed.record(beside).and_then(|()| stream.follow(&landed)));
+            let last_user = if followed.is_ok() { stream } else { beside };
+            let copied = sent.and(followed).and_then(|()| stream.copy(to, landing, from.len()));
+            stream.api.free_queued(landing, last_user.raw).and(copied)
         }
     }
 

@@ -53,7 +53,10 @@ impl Finishing {
             }
             Values::from_elem(b.convert(x, result.dtype), 1)
         });
-        let function = fusee_ptx::lower(&Kernel::Fused(Fused { graph, in_place: true }), gpu.arch);
+        let function = fusee_ptx::lower(
+            &Kernel::Fused(Fused { in_place: true, ..Fused::new(graph) }),
+            gpu.arch,
+        );
         let source = Source::new(&function, "epilogue".into(), gpu.arch, None);
         let (blocks, kernel) = (source.blocks, kernels::load(gpu, &[source])?.0.remove(0));
         let sums_bytes = rest.addend.map_or(0, |_| result.bytes().next_multiple_of(ALIGNMENT));

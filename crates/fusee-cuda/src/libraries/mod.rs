@@ -170,7 +170,6 @@ impl Drop for Libraries {
 impl Libraries {
     /// Libraries that will be looked for under `roots`, and then in the usual places.
     pub(crate) fn new(gpu: Arc<Gpu>, roots: &[PathBuf]) -> Arc<Self> {
-        warming::await_at_exit();
         Arc::new(Self {
             roots: roots.to_vec(),
             prepared: Mutex::default(),
@@ -313,7 +312,9 @@ impl Libraries {
                 method.warm(self)?;
                 Plan::Linalg(method)
             }
-            Routine::ArgSort(_) => return Err(Error::internal("sorting is not a library's")),
+            Routine::ArgSort(_) | Routine::RadixSort(_) => {
+                return Err(Error::internal("sorting is not a library's"));
+            }
         })
     }
 }

@@ -104,7 +104,9 @@ fn a_graph_loops_branches_and_copies_by_itself() {
         let body = only(Work::While { predicate: flag.address(), body });
         let nodes = only(Work::Repeat { trips: 3, body });
         // SAFETY: the buffers have the sizes that are copied, and outlive the work.
-        unsafe { recorder.record(&nodes, stop.address()).unwrap().replay().unwrap() };
+        let recording = unsafe { recorder.record(&nodes, stop.address()) }.unwrap();
+        // SAFETY: as above.
+        unsafe { recording.replay() }.unwrap();
         assert_eq!(to.read(cuda) == sent, index > 0 && stopped == 0);
         assert_eq!(flag.read(cuda), [stopped as u8]);
     });

@@ -12,7 +12,7 @@ type Case = (DType, [usize; 3]);
 
 /// These reach our own kernels, the batched routines and the loops.
 const SQUARE: [[usize; 3]; 6] =
-    [[1, 1, 1], [1, 5, 5], [7, 16, 16], [1, 32, 32], [1, 40, 40], [2, 36, 36]];
+    [[1, 1, 1], [19, 5, 5], [7, 16, 16], [1, 32, 32], [1, 40, 40], [2, 36, 36]];
 const TALL: [[usize; 3]; 3] = [[3, 9, 4], [1, 9, 4], [2, 38, 6]];
 const WIDE: [[usize; 3]; 3] = [[3, 4, 9], [1, 4, 9], [2, 6, 38]];
 

@@ -13,9 +13,10 @@ use crate::parallel::in_parallel;
 /// Each rival is the schedule for a card that this many threads keep busy.
 const RIVALS: [u32; 4] = [BUSY / 64, BUSY / 8, BUSY * 4, BUSY * 32];
 
-/// A loop could run for ever on random operands, and a scatter's indices must be unique.
+/// A loop could run for ever on random operands, a scatter's indices must be unique, and a relay
+/// needs a clear board each time.
 fn tunable(kernel: &Kernel) -> Option<&Fused> {
-    let Kernel::Fused(fused) = kernel else { return None };
+    let Kernel::Fused(fused @ Fused { relay: None, .. }) = kernel else { return None };
     fused.graph.nodes().iter().all(|node| !matches!(node.op, Op::Scatter(_))).then_some(fused)
 }
 

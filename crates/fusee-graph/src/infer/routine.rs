@@ -4,8 +4,8 @@ use smallvec::smallvec;
 
 use super::{Types, rows_cut_to, window_counts, wrong_operand_count};
 use crate::{
-    Convolution, ConvolutionKind, DType, Error, Fft, FftKind, Linalg, MatMul, Result, Routine,
-    SingularVectors, Type, ensure,
+    Convolution, ConvolutionKind, DType, Error, Fft, FftKind, Linalg, MatMul, RadixSort, Result,
+    Routine, SingularVectors, Type, ensure,
 };
 
 pub(super) fn results(routine: &Routine, args: &[&Type]) -> Result<Types> {
@@ -17,6 +17,7 @@ pub(super) fn results(routine: &Routine, args: &[&Type]) -> Result<Types> {
             ensure!(matches!(keys.dtype, DType::U32 | DType::U64), "keys are not u32 or u64");
             Type::new(DType::I32, &rows_cut_to(keys, *keep)?)
         }
+        (Routine::RadixSort(sort), [keys, ..]) => return radix_sort(*sort, keys, args),
         (Routine::Linalg { kind, column_major }, [_, ..]) => {
             let [operands, results] = kind.matrices();
             let flip = |types: &mut [Type], matrices: &[usize]| {
@@ -41,6 +42,18 @@ pub(super) fn results(routine: &Routine, args: &[&Type]) -> Result<Types> {
         epilogue.check(args, &ty)?;
     }
     Ok(smallvec![ty])
+}
+
+fn radix_sort(sort: RadixSort, keys: &Type, args: &[&Type]) -> Result<Types> {
+    let is_word = matches!(keys.dtype, DType::U8 | DType::U16 | DType::U32 | DType::U64);
+    let holds = is_word && (1..=keys.dtype.bits()).contains(&sort.bits);
+    ensure!(holds, "keys are not unsigned integers with room for {} bits", sort.bits);
+    let alike = args.iter().all(|x| x.shape == keys.shape && !x.dtype.is_complex());
+    ensure!(alike, "an operand is complex, or has another shape than the keys");
+    let shape = rows_cut_to(keys, keys.shape.last().copied().unwrap_or(0))?;
+    let mut types = super::cloned(&args[usize::from(!sort.keys)..]);
+    types.extend(sort.positions.then(|| Type::new(DType::I32, &shape)));
+    Ok(types)
 }
 
 fn matmul(product: &MatMul, lhs: &Type, rhs: &Type) -> Result<Type> {

@@ -48,6 +48,9 @@ pub struct Access {
     pub mask: Mask,
     /// Whether nothing writes this memory while the function runs.
     pub read_only: bool,
+    /// On a GPU: whether other tasks use this memory meanwhile, all by such accesses of one part.
+    /// The part moves whole, a store reaches them sooner or later, and nothing else is ordered.
+    pub relaxed: bool,
 }
 
 impl Access {
@@ -64,6 +67,7 @@ impl Access {
             align: size,
             mask,
             read_only: false,
+            relaxed: false,
         }
     }
 

@@ -53,6 +53,11 @@ impl Checker<'_> {
                 self.read(access.operands().chain(parts.iter().copied()))?;
                 self.access_suits(parts, access) && !access.read_only
             }
+            Stmt::Ticket(reg, access) => {
+                self.read(access.operands())?;
+                self.define([*reg], defined)?;
+                self.access_suits(&[*reg], access) && access.relaxed && access.mask == Mask::All
+            }
             Stmt::Loop(repeated) => {
                 let carried = || repeated.carried.iter();
                 self.read(carried().map(|value| value.init))?;
@@ -93,6 +98,12 @@ impl Checker<'_> {
                 self.read(accesses.iter().flat_map(Access::operands))?;
                 accesses[0].base == Base::Scratch && accesses[1].base != Base::Scratch
             }
+            Stmt::Increment(access) => {
+                self.read(access.operands())?;
+                let gathers = access.index.is_some_and(|index| ty(index).varying);
+                access.base == Base::Scratch && access.size == 4 && gathers
+            }
+            Stmt::WarpBarrier => true,
             Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
         };
         if well_typed { Ok(()) } else { Err(Fault::IllTyped(Box::new(stmt.clone()))) }
@@ -166,6 +177,8 @@ impl Checker<'_> {
                 (number && varying && lane < function.width, Ty { kind, varying: false })
             }
             Expr::Any(_) => (!number && varying, CONDITION),
+            Expr::Ballot(_) => (!number && varying, Ty { kind: I32, varying: false }),
+            Expr::CountOnes(_) => (kind == I32, ty),
         };
         (agree && allowed).then_some(result)
     }
@@ -192,6 +205,7 @@ impl Checker<'_> {
             && matches!(access.scale, 1 | 2 | 4 | 8 | 16)
             && !(gathers && access.stride != 0)
             && (access.size * 8 == kind.bits() || kind == Kind::I32 && matches!(access.size, 1 | 2))
+            && (!access.relaxed || parts.len() == 1 && !access.read_only)
             && access.align.is_power_of_two()
             && access.align >= access.size
     }

@@ -18,6 +18,7 @@ pub fn evaluate(expr: Expr, kind: Kind, operands: &[u64]) -> Option<u64> {
     let sign = 1 << (kind.bits() - 1);
     Some(match (expr, operands) {
         (Expr::Splat(_), &[a]) => a,
+        (Expr::CountOnes(_), &[a]) => a.count_ones().into(),
         (Expr::Unary(Unary::Neg, _), &[a]) => a ^ sign,
         (Expr::Unary(Unary::Abs, _), &[a]) => a & !sign,
         (Expr::Unary(op, _), &[a]) => round(unary(op, float(a))),

@@ -32,9 +32,9 @@ pub enum Fault {
     /// Some warps of a task wait at a barrier that others do not reach.
     #[error("the warps of a task do not reach the same barrier")]
     Barrier,
-    /// The function uses a GPU's matrix units, which only the PTX simulator has.
-    #[error("matrix units are not interpreted")]
-    MatrixUnits,
+    /// The function uses a GPU's matrix units or tickets, which only the PTX simulator has.
+    #[error("matrix units and tickets are not interpreted")]
+    OnlyOnGpu,
 }
 
 /// The bits of an address that lie below the number of its buffer.
@@ -174,10 +174,16 @@ impl<'a> Warp<'a> {
                     self.enter(&arm.body, Exit::Yield(arm, &branch.results));
                 }
                 Some(
-                    Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) | Stmt::Fetch(_) | Stmt::Arrive,
+                    Stmt::Multiply(_)
+                    | Stmt::MultiplyInWarp(_)
+                    | Stmt::Fetch(_)
+                    | Stmt::Arrive
+                    | Stmt::Ticket(..),
                 ) => {
-                    return Err(Fault::MatrixUnits);
+                    return Err(Fault::OnlyOnGpu);
                 }
+                Some(Stmt::Increment(access)) => self.increment(access, task)?,
+                Some(Stmt::WarpBarrier) => {}
                 Some(barrier @ Stmt::Barrier) => return Ok(Stop::Barrier(barrier)),
                 Some(Stmt::Call(number)) => match (task.host)(*number, task.buffers) {
                     0 => {}
@@ -235,6 +241,7 @@ impl<'a> Warp<'a> {
                 }
                 Expr::Extract(a, source) => self.get(a, source as usize),
                 Expr::Any(a) => self.reg(a).contains(&1).into(),
+                Expr::Ballot(a) => self.reg(a).iter().rfold(0, |lanes, bit| lanes << 1 | bit),
                 _ => {
                     for position in 0..operands.len() {
                         inputs[position] = self.get(operands[position], lane);
@@ -278,6 +285,15 @@ impl<'a> Warp<'a> {
                 word[..bytes.len()].copy_from_slice(bytes);
                 self.reg(part)[lane] = u64::from_le_bytes(word);
             }
+        }
+        Ok(())
+    }
+
+    fn increment(&self, access: &Access, task: &mut Task) -> Result<(), Fault> {
+        for start in (0..self.width).filter_map(|lane| self.start(access, lane)) {
+            let bytes = task.bytes(access, start, 1)?;
+            let count = u32::from_le_bytes(std::array::from_fn(|byte| bytes[byte]));
+            bytes.copy_from_slice(&count.wrapping_add(1).to_le_bytes());
         }
         Ok(())
     }

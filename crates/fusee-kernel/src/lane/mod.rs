@@ -1,6 +1,6 @@
 //! The lane IR: what back ends compile.
 //!
-//! A [`Function`] runs as `tasks` independent tasks (GPU blocks; CPU work items). A task is `warps`
+//! A [`Function`] runs as `tasks` tasks (GPU blocks; CPU work items). A task is `warps`
 //! groups of `width` lanes that move in step. A *uniform* value is one value for a whole warp, and
 //! a *varying* one has a value in each lane. Control flow is structured and depends only on uniform
 //! values, so lanes never diverge: they differ through masks and selects.
@@ -243,6 +243,10 @@ pub enum Expr {
     Extract(Reg, u32),
     /// Whether any lane of a varying `Bool` is true, as a uniform value.
     Any(Reg),
+    /// On a GPU: the lanes in which a varying `Bool` is true, as the bits of a uniform `I32`.
+    Ballot(Reg),
+    /// On a GPU: how many bits of an `I32` are set.
+    CountOnes(Reg),
 }
 
 impl Expr {
@@ -256,7 +260,9 @@ impl Expr {
             | Expr::Cast(_, a, _)
             | Expr::Shuffle(_, a)
             | Expr::Extract(a, _)
-            | Expr::Any(a) => [Some(a), None, None],
+            | Expr::Any(a)
+            | Expr::Ballot(a)
+            | Expr::CountOnes(a) => [Some(a), None, None],
             Expr::Binary(_, a, b) | Expr::Compare(_, a, b) => [Some(a), Some(b), None],
             Expr::Fma(a, b, c) | Expr::Select(a, b, c) => [Some(a), Some(b), Some(c)],
         };
@@ -336,6 +342,14 @@ pub enum Stmt {
     Fetch(Box<[Access; 2]>),
     /// On a GPU: waits for this lane's fetches. They count as its writes from here on.
     Arrive,
+    /// On a GPU: each lane adds one to an `I32` in scratch memory. Any lanes of the task may do so
+    /// to one address at once, but they see the sum only as they would see each other's writes.
+    Increment(Access),
+    /// On a GPU: makes the writes of this warp's lanes visible to each other.
+    WarpBarrier,
+    /// On a GPU: adds one to the `I32` at a uniform, relaxed access with no mask, and defines a
+    /// register with what it held. No two warps get the same number.
+    Ticket(Reg, Access),
     /// See [`Loop`].
     Loop(Box<Loop>),
     /// See [`If`].
@@ -365,7 +379,8 @@ pub struct Function {
     pub width: u32,
     /// Warps in a task; 1 on a CPU.
     pub warps: u32,
-    /// The number of tasks, below `2^31`. They run in any order, or at once.
+    /// The number of tasks, below `2^31`. They run in any order, or at once, and one that has
+    /// started goes on whatever the others do.
     pub tasks: u64,
     /// Bytes of scratch memory for each task.
     pub scratch: u32,

@@ -44,7 +44,8 @@ impl Function {
             Mask::First(count) => format!(" first {count}"),
             Mask::Where(mask) => format!(" where {}", self.name(mask)),
         };
-        format!("b{} [{}]{mask}", access.size * 8, terms.join(" + "))
+        let order = if access.relaxed { "relaxed " } else { "" };
+        format!("{order}b{} [{}]{mask}", access.size * 8, terms.join(" + "))
     }
 
     fn print_block(&self, f: &mut Formatter<'_>, block: &[Stmt], depth: usize) -> fmt::Result {
@@ -68,6 +69,9 @@ impl Function {
                 }
                 Stmt::Store(parts, access) => {
                     writeln!(f, "Store {} = {}", self.address(access), list(parts))?
+                }
+                Stmt::Ticket(reg, access) => {
+                    writeln!(f, "{}: I32 = Ticket {}", self.name(*reg), self.address(access))?
                 }
                 Stmt::Loop(repeated) => {
                     let carried = || repeated.carried.iter();
@@ -116,7 +120,10 @@ impl Function {
                     let [to, from] = &**accesses;
                     writeln!(f, "Fetch {} = {}", self.address(to), self.address(from))?;
                 }
-                Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => writeln!(f, "{stmt:?}")?,
+                Stmt::Increment(access) => writeln!(f, "Increment {}", self.address(access))?,
+                Stmt::Arrive | Stmt::WarpBarrier | Stmt::Barrier | Stmt::Call(_) => {
+                    writeln!(f, "{stmt:?}")?
+                }
             }
         }
         Ok(())
@@ -136,5 +143,7 @@ fn mnemonic(expr: Expr) -> String {
         Expr::Shuffle(pattern, _) => format!("Shuffle.{pattern:?}"),
         Expr::Extract(_, lane) => format!("Extract({lane})"),
         Expr::Any(_) => "Any".into(),
+        Expr::Ballot(_) => "Ballot".into(),
+        Expr::CountOnes(_) => "CountOnes".into(),
     }
 }

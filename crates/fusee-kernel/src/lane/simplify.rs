@@ -43,6 +43,11 @@ impl Builder {
                 }
                 _ => None,
             },
+            Expr::Ballot(a) if !self.is_varying(a) => {
+                let all = (1 << self.machine().width) - 1;
+                let [all, none] = [all, 0].map(|lanes| self.int(Kind::I32, lanes));
+                Some(self.select(a, all, none))
+            }
             Expr::Shuffle(_, a) | Expr::Extract(a, _) | Expr::Any(a) if !self.is_varying(a) => {
                 Some(a)
             }

@@ -7,7 +7,9 @@ impl Stmt {
     fn for_each_operand(&self, mut read: impl FnMut(Reg)) {
         match self {
             Stmt::Let(_, expr) => expr.operands().into_iter().for_each(read),
-            Stmt::Load(_, access) => access.operands().for_each(read),
+            Stmt::Load(_, access) | Stmt::Ticket(_, access) | Stmt::Increment(access) => {
+                access.operands().for_each(read)
+            }
             Stmt::Store(parts, access) => {
                 access.operands().chain(parts.iter().copied()).for_each(read)
             }
@@ -22,7 +24,7 @@ impl Stmt {
                 read(branch.condition);
                 branch.then.yields.iter().chain(&branch.otherwise.yields).copied().for_each(read);
             }
-            Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => {}
+            Stmt::Arrive | Stmt::WarpBarrier | Stmt::Barrier | Stmt::Call(_) => {}
         }
     }
 
@@ -56,7 +58,9 @@ impl Stmt {
     fn has_effects(&self) -> bool {
         match self {
             Stmt::Let(..) | Stmt::Load(..) | Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) => false,
-            Stmt::Store(..) | Stmt::Fetch(_) | Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
+            Stmt::Store(..) | Stmt::Fetch(_) | Stmt::Ticket(..) => true,
+            Stmt::Arrive | Stmt::Barrier | Stmt::Call(_) => true,
+            Stmt::Increment(_) | Stmt::WarpBarrier => true,
             Stmt::Loop(repeated) => repeated.body.iter().any(Stmt::has_effects),
             Stmt::If(branch) => {
                 branch.then.body.iter().chain(&branch.otherwise.body).any(Stmt::has_effects)

@@ -184,8 +184,12 @@ impl Lowering<'_> {
             .collect()
     }
 
+    pub(super) fn extract_tuple(&mut self, tuple: &[Element], lane: u32) -> Tuple {
+        map_regs(tuple, |reg| self.b.extract(reg, lane))
+    }
+
     /// Combines neighbours, and then their results, until one is left.
-    fn merge_all(&mut self, fold: &Fold, mut tuples: Vec<Tuple>) -> Tuple {
+    pub(super) fn merge_all(&mut self, fold: &Fold, mut tuples: Vec<Tuple>) -> Tuple {
         while tuples.len() > 1 {
             let pair = |pair: &[Tuple]| {
                 if let [a, b] = pair { merge(self.b, fold, a, b) } else { pair[0].clone() }
@@ -201,60 +205,34 @@ impl Lowering<'_> {
             let other = map_regs(&tuple, |reg| self.b.shuffle(Shuffle::Xor(1 << bit), reg));
             tuple = merge(self.b, fold, &tuple, &other);
         }
-        if self.has_lanes(self.axes_of(fold)) {
-            tuple
-        } else {
-            map_regs(&tuple, |reg| self.b.extract(reg, 0))
-        }
+        if self.has_lanes(self.axes_of(fold)) { tuple } else { self.extract_tuple(&tuple, 0) }
     }
 
     /// Combines the totals of the warps of a share, through scratch memory.
     fn across_warps(&mut self, folds: &[&Fold], totals: &mut [Vec<Tuple>], share: Share) {
-        let (width, warp) = (self.b.machine().width, self.warp.clone());
-        let first = -(self.place(&warp, share) * share.stride.into()) + &warp;
-        let mut areas = Vec::new();
-        for (fold, totals) in folds.iter().zip(totals.iter()) {
+        let (width, first) = (self.b.machine().width, self.first_warp(share));
+        let mut left = Vec::new();
+        for (fold, totals) in folds.iter().zip(totals) {
             let lanes = if self.has_lanes(self.axes_of(fold)) { width } else { 1 };
-            for element in totals.iter().flatten() {
-                let bytes = self.schedule.warps * lanes * element.dtype.size() as u32;
-                let area = Area { offset: self.b.reserve(bytes), lanes };
-                let (parts, access) =
-                    (element::encode(self.b, element), self.scratch(area, element.dtype, &warp));
-                self.b.store(&parts, access);
-                areas.push(area);
+            for total in totals {
+                let areas = self.areas(total, lanes);
+                self.leave(&areas, total);
+                left.push((fold, total, areas));
             }
         }
         self.b.barrier();
-        let mut areas = &areas[..];
-        for (fold, totals) in folds.iter().zip(totals) {
-            for total in totals {
-                let own;
-                (own, areas) = areas.split_at(total.len());
-                *total = self.gather_warps(fold, total, own, share, &first);
-            }
+        for (fold, total, areas) in left {
+            *total = self.gather_warps(fold, &areas, share, &first);
         }
         if self.loops > 0 {
             self.b.barrier();
         }
     }
 
-    /// Combines what the warps of a share, from the `first` on, have left in `areas` for `own` total.
-    fn gather_warps(
-        &mut self,
-        fold: &Fold,
-        own: &[Element],
-        areas: &[Area],
-        share: Share,
-        first: &Index,
-    ) -> Tuple {
-        let read = |this: &mut Self, place: Index| -> Tuple {
-            let warp = place * share.stride.into() + first;
-            let load = |(&area, &Element { dtype, .. }): (&Area, &Element)| {
-                let (storage, access) = (element::storage(dtype), this.scratch(area, dtype, &warp));
-                let parts = this.b.load(storage.kind, storage.parts, access);
-                element::decode(this.b, dtype, &parts)
-            };
-            areas.iter().zip(own).map(load).collect()
+    /// Combines what the warps of a share, from the `first` on, have left in `areas`.
+    fn gather_warps(&mut self, fold: &Fold, areas: &[Area], share: Share, first: &Index) -> Tuple {
+        let read = |this: &mut Self, place: Index| {
+            this.collect(areas, &(place * share.stride.into() + first))
         };
         if areas[0].lanes == 1 && share.count <= self.b.machine().width {
             // Each lane reads one warp's total.
@@ -268,25 +246,60 @@ impl Lowering<'_> {
         }
     }
 
+    /// The first of the warps that make up a share with this one.
+    pub(super) fn first_warp(&mut self, share: Share) -> Index {
+        let warp = self.warp.clone();
+        -(self.place(&warp, share) * share.stride.into()) + &warp
+    }
+
+    /// Scratch memory in which this many `lanes` of each warp can leave a tuple `like` this one.
+    pub(super) fn areas(&mut self, like: &[Element], lanes: u32) -> Vec<Area> {
+        let area = |&Element { dtype, .. }: &Element| {
+            let offset = self.b.reserve(self.schedule.warps * lanes * dtype.size() as u32);
+            Area { offset, lanes, dtype }
+        };
+        like.iter().map(area).collect()
+    }
+
+    /// Leaves this warp's `tuple` in `areas`.
+    pub(super) fn leave(&mut self, areas: &[Area], tuple: &[Element]) {
+        for (&area, element) in areas.iter().zip(tuple) {
+            let parts = element::encode(self.b, element);
+            let access = self.scratch(area, &self.warp.clone());
+            self.b.store(&parts, access);
+        }
+    }
+
+    /// What `warp` left in `areas`.
+    pub(super) fn collect(&mut self, areas: &[Area], warp: &Index) -> Tuple {
+        let load = |&area: &Area| {
+            let (storage, access) = (element::storage(area.dtype), self.scratch(area, warp));
+            let parts = self.b.load(storage.kind, storage.parts, access);
+            element::decode(self.b, area.dtype, &parts)
+        };
+        areas.iter().map(load).collect()
+    }
+
     /// The access to what `warp` left in `area`.
-    fn scratch(&mut self, area: Area, dtype: DType, warp: &Index) -> Access {
-        let (index, bytes) = (warp.clone() * area.lanes.into(), dtype.size() as u32);
+    fn scratch(&mut self, area: Area, warp: &Index) -> Access {
+        let (index, bytes) = (warp.clone() * area.lanes.into(), area.dtype.size() as u32);
         Access {
             index: Some(self.index_reg(&index, self.kind_for(&index))),
             scale: bytes,
             stride: if area.lanes > 1 { bytes.into() } else { 0 },
             offset: area.offset,
             align: bytes,
-            ..Access::new(Base::Scratch, element::storage(dtype).size)
+            ..Access::new(Base::Scratch, element::storage(area.dtype).size)
         }
     }
 }
 
 /// Scratch memory with `lanes` elements for each warp.
 #[derive(Clone, Copy)]
-struct Area {
+pub(super) struct Area {
     offset: i64,
     lanes: u32,
+    dtype: DType,
 }
 
 pub(super) fn map_regs(tuple: &[Element], mut map: impl FnMut(Reg) -> Reg) -> Tuple {

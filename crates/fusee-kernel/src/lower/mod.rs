@@ -10,6 +10,7 @@ mod evaluate;
 mod fold;
 mod indices;
 mod open;
+mod relay;
 mod resident;
 mod scan;
 mod walk;
@@ -172,7 +173,10 @@ fn emit(
     length: Option<Length>,
 ) {
     let mut atoms = Atoms::default();
-    let task = b.expr(lane::Expr::Task);
+    let task = match schedule.relay_levels(tile, b.machine().width) {
+        0 => b.expr(lane::Expr::Task),
+        _ => relay::take_ticket(b, arguments[arguments.len() - 1]),
+    };
     let mut rest = atoms.variable(task, schedule.tasks(tile) as i64 - 1, 0);
     let mut blocks = vec![Index::default(); tile.axes.len()];
     for &axis in tile.domain.iter().rev() {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::Lowering;
 use crate::index::Index;
 use crate::lane::{Binary, Kind, Reg, Relation};
-use crate::tile::{AxisSet, members};
+use crate::tile::{AxisSet, Role, members};
 
 /// An axis is cut into at most this many stretches, and only if it is long and the program small.
 const MAX_STRETCHES: usize = 4;
@@ -165,12 +165,16 @@ impl<'a> Lowering<'a> {
     ) -> Vec<Reg> {
         let tiling = self.schedule.tilings[axis];
         let (run, lanes) = (tiling.run as usize, (tiling.run * tiling.lanes.count) as usize);
-        let span = lanes * tiling.warps.count as usize;
+        // A scan crosses from warp to warp only once in a step.
+        let (span, stretch) = match self.tile.axes[axis].role {
+            Role::Scanned => (lanes, lanes * tiling.unroll as usize),
+            _ => (lanes * tiling.warps.count as usize, lanes),
+        };
         let (lane, warp) = (
             self.place(&self.lane.clone(), tiling.lanes),
             self.place(&self.warp.clone(), tiling.warps),
         );
-        let first = step * tiling.step() as i64 + &(warp * lanes as i64) + &(lane * run as i64);
+        let first = step * tiling.step() as i64 + &(warp * stretch as i64) + &(lane * run as i64);
         let offsets = (0..tiling.unroll as usize)
             .flat_map(|copy| (0..run).map(move |within| copy * span + within));
         let points: Vec<Index> = offsets

@@ -6,6 +6,9 @@ use super::pair::{LN_2, LOG2_E};
 use super::{Pair, Value, rounder, two_to};
 use crate::lane::Unary;
 
+/// The estimate of `2^r` errs least for a rounded `r` within a half of this.
+const ESTIMATE_CENTRE: f64 = 0.4375;
+
 /// An integer `n`, as a float and, with an offset added, in the low bits of an integer.
 #[derive(Clone, Copy)]
 struct Exponent<'a> {
@@ -16,10 +19,7 @@ struct Exponent<'a> {
 impl<'a> Exponent<'a> {
     /// The integer nearest to `x * factor`.
     fn nearest(x: Value<'a>, factor: f64, offset: i64) -> Self {
-        Exponent::rounded_by(x, factor, rounder(x) + offset as f64)
-    }
-
-    fn rounded_by(x: Value<'a>, factor: f64, rounder: f64) -> Self {
+        let rounder = rounder(x) + offset as f64;
         let sum = x.fma(factor, rounder);
         Exponent { n: sum - rounder, bits: sum.bits() }
     }
@@ -44,21 +44,24 @@ fn saturated(x: Value, ln_base: f64) -> Value {
     x.clamp(-2.0 * bias, 1.05 * bias)
 }
 
-/// `fraction(n) * 2^n`, for an integer `n` near `x * factor`.
-fn scaled<'a>(x: Value<'a>, factor: f64, fraction: impl Fn(Value<'a>) -> Value<'a>) -> Value<'a> {
+/// `fraction(x, n) * 2^n`, for an integer `n` near `x * factor`. An estimate is left the rest,
+/// which is within a half of `centre`.
+fn scaled<'a>(
+    x: Value<'a>,
+    factor: f64,
+    centre: f64,
+    fraction: impl Fn(Value<'a>, Value<'a>) -> Value<'a>,
+) -> Value<'a> {
     if x.has_estimates() {
-        // The estimate takes a wider range, so `n` can be even and the two factors equal.
-        let exponent = Exponent::rounded_by(x, factor, 2.0 * (rounder(x) + x.bias() as f64));
-        return fraction(exponent.n) * exponent.power() * exponent.power();
+        // The estimate takes any argument, so it can cover what lies beyond the normal powers.
+        let bias = x.bias() as f64;
+        let near = x.fma(factor, -centre).clamp(1.0 - bias, bias);
+        let exponent = Exponent::nearest(near, 1.0, x.bias());
+        return fraction(x, exponent.n) * exponent.power();
     }
+    let x = saturated(x, factor * LN_2.0);
     let exponent = Exponent::nearest(x, factor, 2 * x.bias());
-    exponent.scale(fraction(exponent.n))
-}
-
-/// `x - n ln 2`.
-fn reduced<'a>(x: Value<'a>, n: Value<'a>) -> Value<'a> {
-    let (high, low) = LN_2.parts(x);
-    n.fma(-low, n.fma(-high, x))
+    exponent.scale(fraction(x, exponent.n))
 }
 
 /// `e^r`, for `|r| <= ln 2 / 2`.
@@ -72,19 +75,25 @@ fn fraction<'a>(x: Value<'a>, n: Value<'a>) -> Value<'a> {
         let (high, low) = LOG2_E.parts(x);
         return x.fma(low, x.fma(high, -n)).unary(Unary::Exp2Estimate);
     }
-    exp_near_zero(reduced(x, n), x.by_kind(single::EXP, double::EXP))
+    let (high, low) = LN_2.parts(x);
+    let exact = n.fma(-high, x);
+    let r = n.fma(-low, exact);
+    if !x.machine().estimates {
+        return exp_near_zero(r, x.by_kind(single::EXP, double::EXP));
+    }
+    // A GPU has instructions to spare for rounding only once.
+    let rest = (r * r).fma(r.polynomial(double::EXP), n * -low);
+    Pair::from(x.like(1.0)).plus_smaller(Pair { high: exact, low: rest }).rounded()
 }
 
 /// `e^x`: within 1 ULP, or 1 beyond the error of the estimate.
 pub fn exp(x: Value) -> Value {
-    let x = saturated(x, 1.0);
-    scaled(x, LOG2_E.0, |n| fraction(x, n))
+    scaled(x, LOG2_E.0, ESTIMATE_CENTRE, fraction)
 }
 
 /// `2^x`: within 1.1 ULPs, or the error of the estimate. It is exact at integers.
 pub fn exp2(x: Value) -> Value {
-    let x = saturated(x, LN_2.0);
-    scaled(x, 1.0, |n| match x - n {
+    scaled(x, 1.0, 0.0, |x, n| match x - n {
         rest if x.has_estimates() => rest.unary(Unary::Exp2Estimate),
         rest => exp_near_zero(rest * LN_2.0, x.by_kind(single::EXP, double::EXP)),
     })

@@ -47,7 +47,8 @@ pub enum Role {
     Parallel,
     /// Reductions run along it, and perhaps stores after them. It stays within a task.
     Reduced,
-    /// A scan runs along it. It stays within a warp.
+    /// A scan runs along it. It stays within a task, unless the kernel has a relay: then each task
+    /// may take one step of one row.
     Scanned,
     /// Its points may update one element, so they run one at a time, in order.
     Ordered,

@@ -1,6 +1,6 @@
 //! A schedule: how each axis of a tile program is spread over tasks, warps, lanes and loops.
 
-use super::Tile;
+use super::{Role, Tile};
 use crate::lane::Kind;
 
 /// A part of the lanes of a warp, or of the warps of a task: member `i` takes the place
@@ -30,7 +30,7 @@ pub struct Tiling {
     pub run: u32,
     /// The lanes that take consecutive runs.
     pub lanes: Share,
-    /// The warps that lie side by side.
+    /// The warps that lie side by side. Along a scan, each has its repeats in one stretch.
     pub warps: Share,
     /// How many times all that is repeated in line, which makes one *step*.
     pub unroll: u32,
@@ -79,6 +79,14 @@ impl Schedule {
     /// The number of tasks among which an axis is divided.
     pub fn blocks(&self, tile: &Tile, axis: usize) -> usize {
         self.main_steps(tile, axis).div_ceil(self.tilings[axis].steps).max(1)
+    }
+
+    /// The height of the tree in which tasks pass on the totals of a scan, with `width` members in
+    /// a group; zero if they share no row. A task needs a warp for each level.
+    pub fn relay_levels(&self, tile: &Tile, width: u32) -> u32 {
+        let scanned = tile.domain.last().filter(|&&axis| tile.axes[axis].role == Role::Scanned);
+        let last = scanned.map_or(0, |&axis| self.blocks(tile, axis) - 1);
+        last.checked_ilog(width as usize).map_or(0, |level| level + 1)
     }
 
     /// The number of tasks.

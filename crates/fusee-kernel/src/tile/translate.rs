@@ -78,7 +78,8 @@ impl<'a> Translator<'a> {
     fn new(fused: &'a Fused, cuts: &'a Cuts) -> Self {
         let graph = &*fused.graph;
         let arguments = graph.parameters().iter().chain(graph.results());
-        let counts = arguments.map(|&value| graph.ty(value).count()).collect();
+        let board = fused.relay.map(|relay| relay.bytes / size_of::<u64>());
+        let counts = arguments.map(|&value| graph.ty(value).count()).chain(board).collect();
         let size = graph.nodes().len();
         let nodes = Vec::with_capacity(size);
         Translator {

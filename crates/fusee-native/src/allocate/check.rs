@@ -1,4 +1,4 @@
-//! In tests, every allocation is checked symbolically, whether or not this processor can run it.
+//! In debug builds, every allocation is checked symbolically, even if this processor cannot run it.
 //!
 //! The code and its allocation are walked along the same pseudo-random paths. Each run of an
 //! instruction gives a new symbol, and both walks must feed the same symbols to every instruction.
@@ -13,6 +13,8 @@ type Symbol = usize;
 
 const JUNK: Symbol = usize::MAX;
 const PATHS: u64 = 3;
+/// A walk ends after this many times the code's length, since each level of loops doubles it.
+const LONGEST_WALK: usize = 32;
 
 /// The position of each instruction that ran, with the symbols that it read.
 type Trace = Vec<(usize, Vec<Symbol>)>;
@@ -38,7 +40,9 @@ pub(super) fn check<Op: Operation>(code: &Code<Op>, allocation: &Allocation) {
 fn walk<Op>(code: &Code<Op>, mut path: u64) -> Trace {
     let mut symbols: Vec<Symbol> = (0..code.values.len()).collect();
     let (mut trace, mut position) = (Trace::new(), 0);
-    while let Some(node) = code.nodes.get(position) {
+    while let Some(node) = code.nodes.get(position)
+        && trace.len() < LONGEST_WALK * code.nodes.len()
+    {
         let mut read = Vec::new();
         code.reads(position, |value| read.push(symbols[value.index()]));
         let defined: Vec<Value> = match *node {
@@ -91,7 +95,9 @@ impl<Op: Operation> Machine<'_, Op> {
             self.registers[usize::from(register)] = value.index();
         }
         let (mut trace, mut index) = (Trace::new(), 0);
-        while let Some(&step) = steps.get(index) {
+        while let Some(&step) = steps.get(index)
+            && trace.len() < LONGEST_WALK * code.nodes.len()
+        {
             match step {
                 Step::Inst { position, result, inputs } => {
                     let Node::Inst(inst) = &code.nodes[position as usize] else {

@@ -5,7 +5,6 @@
 //! once, right after its definition, and a constant's home is the constant pool. So no store of a
 //! value lands in a loop that does not define it.
 
-#[cfg(test)]
 mod check;
 mod control;
 mod frame;
@@ -148,8 +147,9 @@ pub fn allocate<Op: Operation>(code: &mut Code<Op>, files: Files) -> Allocation 
     let Allocator { steps, states, labels, used, .. } = allocator;
     let stored = states.iter().map(|state| state.stored).collect();
     let allocation = Allocation { steps, stored, slots, frame, labels, used };
-    #[cfg(test)]
-    check::check(code, &allocation);
+    if cfg!(any(test, debug_assertions)) {
+        check::check(code, &allocation);
+    }
     allocation
 }
 

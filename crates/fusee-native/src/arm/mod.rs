@@ -59,15 +59,12 @@ fn number(register: Register) -> u8 {
 
 const EQUAL: Condition = Condition(0x0);
 const NOT_EQUAL: Condition = Condition(0x1);
-const NOT_BELOW: Condition = Condition(0x2);
 const BELOW: Condition = Condition(0x3);
 const NEGATIVE: Condition = Condition(0x4);
 const ABOVE: Condition = Condition(0x8);
 const NOT_ABOVE: Condition = Condition(0x9);
-const NOT_LESS: Condition = Condition(0xA);
 const LESS: Condition = Condition(0xB);
 const GREATER: Condition = Condition(0xC);
-const NOT_GREATER: Condition = Condition(0xD);
 
 /// An instruction, apart from its registers.
 #[derive(Clone, Copy, Debug)]

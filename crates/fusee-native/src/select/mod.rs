@@ -6,6 +6,7 @@
 
 mod access;
 mod block;
+mod compare;
 mod constants;
 mod control;
 mod idioms;
@@ -16,6 +17,7 @@ use fusee_kernel::lane::{Access, Expr, Function, Kind, Reg, Stmt, Ty};
 use crate::code::{Class, Code, Condition, Register, Value};
 pub use access::{Address, Registers, Shape};
 pub use block::{Block, pieces};
+pub use compare::Conditions;
 
 /// The instructions of a processor on which a varying 64-bit value takes `N` registers, and any
 /// other varying value half as many. Such *parts* hold the lanes in order.
@@ -24,6 +26,8 @@ pub trait Processor<const N: usize>: Sized {
     type Op;
     /// Where the arguments, the task's number and the host arrive.
     const PARAMETERS: [Register; 3];
+    /// What the flags can say after [`Processor::compare`].
+    const CONDITIONS: Conditions;
 
     /// The class and the size of each register of a value.
     fn layout(&self, ty: Ty) -> (Class, u8);
@@ -39,6 +43,9 @@ pub trait Processor<const N: usize>: Sized {
 
     /// Calls the host, and leaves the function unless it answers zero.
     fn call(s: &mut Selector<Self, N>, number: u32);
+
+    /// Sets the flags from two uniform integers, of 64 bits if `wide`. `b` may be a constant.
+    fn compare(s: &mut Selector<Self, N>, wide: bool, a: Value, b: Value);
 
     /// Sets the flags, if `expr` is one that does, and gives the condition that means true.
     fn flags_of(s: &mut Selector<Self, N>, expr: Expr) -> Option<Condition>;
@@ -156,8 +163,13 @@ impl<P: Processor<N>, const N: usize> Selector<'_, P, N> {
                 }
                 Stmt::Loop(repeated) => self.repeat(repeated),
                 Stmt::If(branch) => self.branch(branch),
-                Stmt::Barrier => {}
-                Stmt::Multiply(_) | Stmt::MultiplyInWarp(_) | Stmt::Fetch(_) | Stmt::Arrive => {
+                Stmt::Barrier | Stmt::WarpBarrier => {}
+                Stmt::Multiply(_)
+                | Stmt::MultiplyInWarp(_)
+                | Stmt::Increment(_)
+                | Stmt::Ticket(..)
+                | Stmt::Fetch(_)
+                | Stmt::Arrive => {
                     panic!("the function is for a GPU")
                 }
                 &Stmt::Call(number) => P::call(self, number),

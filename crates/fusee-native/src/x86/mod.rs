@@ -53,11 +53,8 @@ const BELOW: Condition = Condition(0x2);
 const NOT_BELOW: Condition = Condition(0x3);
 const EQUAL: Condition = Condition(0x4);
 const NOT_EQUAL: Condition = Condition(0x5);
-const NOT_ABOVE: Condition = Condition(0x6);
 const ABOVE: Condition = Condition(0x7);
 const LESS: Condition = Condition(0xC);
-const NOT_LESS: Condition = Condition(0xD);
-const NOT_GREATER: Condition = Condition(0xE);
 const GREATER: Condition = Condition(0xF);
 
 fn files(isa: Isa) -> Files {

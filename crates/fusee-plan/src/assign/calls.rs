@@ -30,7 +30,7 @@ impl Assigner<'_> {
             b.location.clone_from(&node.location);
             b.add_multi(node.op.clone(), args)
         });
-        let (fused, slots) = (Fused { graph, in_place: false }, [&inputs[..], &outputs].concat());
+        let (fused, slots) = (Fused::new(graph), [&inputs[..], &outputs].concat());
         frame.steps.push(self.slots.launch(fused, &slots, &node.location));
         self.finish(frame, &inputs, node.results(), &outputs);
     }

@@ -6,7 +6,7 @@ use super::slots::Slot;
 use super::{Assigner, Frame};
 use crate::Step;
 use crate::fuse::{Task, fuse, storage, updated_operand};
-use crate::loops::trip_count;
+use crate::loops::{trip_count, unset_stacks};
 use crate::passes::is_control_flow;
 
 /// A loop that would copy this many bytes of one value on each trip alternates between two slots.
@@ -23,12 +23,16 @@ impl Assigner<'_> {
         let count = node.results().len();
         let invariant: Vec<Slot> =
             node.args[count..].iter().map(|&arg| self.acquire(frame, arg)).collect();
-        let carried: Vec<Slot> = node
-            .args
-            .iter()
-            .zip(node.results())
-            .map(|(&init, result)| self.take_over(frame, init, result))
-            .collect();
+        let unset = unset_stacks(frame.graph, node);
+        let start = |(position, result)| {
+            if !unset.contains(&position) {
+                return self.take_over(frame, node.args[position], result);
+            }
+            let slot = self.vacant(frame, result);
+            self.slots.claim(slot, &mut frame.steps);
+            slot
+        };
+        let carried: Vec<Slot> = node.results().enumerate().map(start).collect();
         let parameters = [&carried[..], &invariant].concat();
 
         self.loops += 1;

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use self::slots::{Slot, Slots};
 use crate::fuse::{Group, Task, fuse, storage};
 use crate::table::Table;
-use crate::{Base, Fused, LibraryCall, Output, Plan, Step, Target};
+use crate::{Base, Fused, LibraryCall, Output, Plan, Relay, Step, Target};
 
 /// The plan of a program whose graph is in the core that `target` runs.
 pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan {
@@ -52,7 +52,7 @@ pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan 
     let arena_bytes = arena::place(&mut steps, &assigner.slots, target.alignment);
     let output =
         |(&value, reuses): (&Value, Option<usize>)| Output { ty: graph.ty(value).clone(), reuses };
-    let plan = Plan {
+    let mut plan = Plan {
         name: program.name.clone(),
         parameters: graph.types(graph.parameters()),
         results: graph.results().iter().zip(reuses).map(output).collect(),
@@ -64,6 +64,7 @@ pub(crate) fn assign(program: &Program, graph: &Graph, target: &Target) -> Plan 
         work: None,
     };
     debug_assert_eq!(crate::check::check(graph, &plan), Ok(()));
+    slots::drop_claims(&mut plan.steps);
     plan
 }
 
@@ -260,10 +261,11 @@ impl Assigner<'_> {
             });
         }
         let in_place = !tables.is_empty() || outputs.iter().any(|slot| inputs.contains(slot));
-        let fused = Fused { graph: group.graph.clone(), in_place };
-        let step =
-            self.slots.launch(fused, &[&inputs[..], &tables, &outputs].concat(), &group.location);
-        frame.steps.push(step);
+        let relay = Relay::of(&group.graph, self.target);
+        let board = relay.map(|relay| self.slots.zeroed(relay.bytes, &mut frame.steps));
+        let fused = Fused { graph: group.graph.clone(), in_place, relay };
+        let args = [&inputs[..], &tables, &outputs, board.as_slice()].concat();
+        frame.steps.push(self.slots.launch(fused, &args, &group.location));
         self.finish(frame, &inputs, group.outputs.iter().map(|output| output.value), &outputs);
     }
 

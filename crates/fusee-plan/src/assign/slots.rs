@@ -1,6 +1,6 @@
 //! The slots of a plan, and the steps that only move data between them.
 
-use fusee_graph::{Builder, Literal, Location, Scalar, Type};
+use fusee_graph::{Builder, DType, Literal, Location, Scalar, Type};
 use rustc_hash::FxHashMap;
 
 use crate::table::Table;
@@ -102,6 +102,12 @@ impl Slots {
         }
     }
 
+    /// Starts the use of a slot with whatever it holds. Until [`drop_claims`], a copy to itself
+    /// tells the arena's layout and the checker so.
+    pub fn claim(&self, slot: Slot, steps: &mut Vec<Step>) {
+        steps.push(Step::Copy { from: self.place(slot), to: self.place(slot) });
+    }
+
     /// Makes all the copies `(from, to)` as if at the same time. No slot is written twice.
     pub fn copy_at_once(&mut self, mut moves: Vec<(Slot, Slot)>, steps: &mut Vec<Step>) {
         moves.retain(|(from, to)| from != to);
@@ -144,6 +150,13 @@ impl Slots {
         slot
     }
 
+    /// A new slot of whole words, which are zero.
+    pub fn zeroed(&mut self, bytes: usize, steps: &mut Vec<Step>) -> Slot {
+        let slot = self.fresh(bytes);
+        self.fill(slot, Scalar::from_int(DType::U32, 0), steps);
+        slot
+    }
+
     /// Sets every element of a slot.
     pub fn fill(&mut self, slot: Slot, scalar: Scalar, steps: &mut Vec<Step>) {
         let shape = [self.bytes(slot) / scalar.dtype.size().max(1)];
@@ -152,6 +165,12 @@ impl Slots {
             return self.copy(from, slot, steps);
         }
         let graph = Builder::region(&[], |b, _| [b.full(&shape, scalar)].into_iter().collect());
-        steps.push(self.launch(Fused { graph, in_place: false }, &[slot], &Location::default()));
+        steps.push(self.launch(Fused::new(graph), &[slot], &Location::default()));
     }
+}
+
+/// Removes the steps that [`Slots::claim`] made.
+pub(super) fn drop_claims(steps: &mut Vec<Step>) {
+    steps.retain(|step| !matches!(step, Step::Copy { from, to } if from == to));
+    steps.iter_mut().flat_map(Step::blocks_mut).for_each(drop_claims);
 }

@@ -6,6 +6,7 @@ pub(crate) mod bytes;
 mod convolution;
 mod fft;
 mod linalg;
+mod pooling;
 mod scatter;
 mod sort;
 mod stored;
@@ -18,6 +19,7 @@ use fusee_graph::{
 };
 use smallvec::smallvec;
 
+pub(crate) use self::sort::drop_unused;
 use crate::Target;
 
 /// A concatenation of more parts is made in stages, since each may be an argument of its kernel.
@@ -37,16 +39,16 @@ pub(crate) fn expand(
                 args.chunks(MAX_PARTS).map(|parts| b.concat(parts, *dim)).collect();
             Some(one(b.concat(&joined, *dim)))
         }
-        Op::Sort(dim, comparator) => Some(sort::sort(b, *dim, comparator, args)?),
+        Op::Sort(dim, comparator) => Some(sort::sort(b, *dim, comparator, args, target)?),
         Op::TopK(k) => Some(sort::top_k(b, *k, args[0])),
         Op::ReduceWindow(windows, combiner) => window::cumulative(b, windows, combiner, args)
             .or_else(|| window::custom(b, windows, combiner, args)),
         Op::SelectAndScatter(windows, regions) => {
-            Some(one(window::select_and_scatter(b, windows, regions, args)))
+            Some(one(pooling::select_and_scatter(b, windows, regions, args)))
         }
         Op::Conv(conv) => convolution::to_library(b, conv, [args[0], args[1]], target).map(one),
         Op::Scatter(scatter) if target.parallel_scatter && !scatter.unique => {
-            Some(scatter::make_unique(b, scatter, args))
+            Some(scatter::make_unique(b, scatter, args, target))
         }
         Op::Routine(routine) => match &**routine {
             Routine::Fft(fft) if fft.normalised => {

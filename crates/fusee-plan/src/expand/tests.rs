@@ -136,7 +136,7 @@ fn the_gradient_of_max_pooling_needs_no_scatter() {
         let zero = b.scalar(Scalar::from_int(DType::F32, 0));
         b.add_multi(op, &[args[0], args[1], zero])
     });
-    assert_eq!(["reduce_window", "scatter"].map(|name| count(&graph, name)), [1, 0]);
+    assert_eq!(["reduce_window", "scatter"].map(|name| count(&graph, name)), [0, 0]);
 }
 
 /// The convolutions are those that JAX writes for a 3 by 3 channels-last one of stride 2.

@@ -1,13 +1,11 @@
-//! Windowed operations: cumulative reductions, custom combiners, and the gradient of pooling.
+//! Window reductions: cumulative ones, and those with custom combiners.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Indexing, Op, Padding, Range,
-    Region, Scalar, Scatter, Type, Value, Values, Window, other_dims, strides,
+    Binary, Builder, DType, Dims, Elementwise, Graph, Op, Padding, Range, Region, Scalar, Type,
+    Value, Values, Window, strides,
 };
 use smallvec::smallvec;
 
-/// Beyond this many windows over one element, asking each of them costs more than scattering.
-const MOST_OVERLAPS: usize = 27;
 /// A window of more elements is not written out.
 const MOST_TAPS: usize = 32;
 
@@ -114,39 +112,68 @@ pub(super) fn custom(
     if may_repeat_inits(combiner) {
         return None;
     }
-    let sizes: Dims = windows.iter().map(|w| w.size).collect();
-    let taps = sizes.iter().fold(1usize, |taps, &size| taps.saturating_mul(size));
-    if taps > MOST_TAPS {
+    if !is_small(windows) {
         return with_inits_once(b, combiner, args, |each| Op::ReduceWindow(windows.to_vec(), each));
     }
     let (inputs, inits) = args.split_at(args.len() / 2);
     let shape = b.shape(inputs[0]);
     let counts: Dims = windows.iter().zip(&shape).map(|(w, &extent)| w.count(extent)).collect();
-    let padding = |w: &Window| Padding { low: w.low, high: w.high, interior: w.input_dilation - 1 };
-    let pad = Op::Pad(windows.iter().map(padding).collect());
-    let everywhere = b.full(&shape, Scalar::from_int(DType::Bool, 1));
-    let nowhere = b.scalar(Scalar::from_int(DType::Bool, 0));
-    let pairs = inputs.iter().zip(inits).chain([(&everywhere, &nowhere)]);
-    let padded: Values = pairs.map(|(&x, &fill)| b.add(pad.clone(), &[x, fill])).collect();
-
     let mut results: Values = inits.iter().map(|&init| b.broadcast(init, &counts, &[])).collect();
-    let steps = strides(&sizes);
-    for tap in 0..taps {
-        let range = |(dim, w): (usize, &Window)| {
-            let start = tap / steps[dim] % w.size * w.dilation;
-            Range { start, limit: start + (counts[dim] - 1) * w.stride + 1, stride: w.stride }
-        };
-        let slice = Op::Slice(windows.iter().enumerate().map(range).collect());
-        let mut taken: Values = padded.iter().map(|&x| b.add(slice.clone(), &[x])).collect();
-        let exists = taken.pop()?;
-        let combined = b.map(combiner, &counts, &[&results[..], &taken].concat()).ok()?;
+    for Tap { elements, exists, .. } in taps(b, windows, inputs, inits) {
+        let combined = b.map(combiner, &counts, &[&results[..], &elements].concat()).ok()?;
         results =
             combined.iter().zip(results).map(|(&new, old)| b.select(exists, new, old)).collect();
     }
     Some(results)
 }
 
-fn moving_dims(windows: &[Window]) -> Dims {
+/// One place within a window, over all windows.
+pub(super) struct Tap {
+    /// Its distance from the window's start along each dimension.
+    pub offsets: Dims,
+    /// What each input has there.
+    pub elements: Values,
+    /// Whether that is not padding.
+    pub exists: Value,
+}
+
+pub(super) fn is_small(windows: &[Window]) -> bool {
+    windows.iter().fold(1usize, |taps, w| taps.saturating_mul(w.size)) <= MOST_TAPS
+}
+
+/// The places of a small window over `inputs`, which are padded with `fills`, in order.
+pub(super) fn taps(
+    b: &mut Builder,
+    windows: &[Window],
+    inputs: &[Value],
+    fills: &[Value],
+) -> Vec<Tap> {
+    let shape = b.shape(inputs[0]);
+    let padding = |w: &Window| Padding { low: w.low, high: w.high, interior: w.input_dilation - 1 };
+    let pad = Op::Pad(windows.iter().map(padding).collect());
+    let everywhere = b.full(&shape, Scalar::from_int(DType::Bool, 1));
+    let nowhere = b.scalar(Scalar::from_int(DType::Bool, 0));
+    let pairs = inputs.iter().zip(fills).chain([(&everywhere, &nowhere)]);
+    let padded: Values = pairs.map(|(&x, &fill)| b.add(pad.clone(), &[x, fill])).collect();
+
+    let sizes: Dims = windows.iter().map(|w| w.size).collect();
+    let steps = strides(&sizes);
+    let tap = |tap: usize| {
+        let offset = |(w, step): (&Window, &usize)| tap / step % w.size * w.dilation;
+        let offsets: Dims = windows.iter().zip(&steps).map(offset).collect();
+        let range = |(dim, w): (usize, &Window)| {
+            let (start, count) = (offsets[dim], w.count(shape[dim]));
+            Range { start, limit: start + (count - 1) * w.stride + 1, stride: w.stride }
+        };
+        let slice = Op::Slice(windows.iter().enumerate().map(range).collect());
+        let mut elements: Values = padded.iter().map(|&x| b.add(slice.clone(), &[x])).collect();
+        let exists = elements.remove(inputs.len());
+        Tap { offsets, elements, exists }
+    };
+    (0..sizes.iter().product()).map(tap).collect()
+}
+
+pub(super) fn moving_dims(windows: &[Window]) -> Dims {
     (0..windows.len()).filter(|&dim| windows[dim] != Window::UNIT).collect()
 }
 
@@ -156,127 +183,4 @@ fn exchanged(combiner: &Graph) -> Region {
         let (accumulated, new) = args.split_at(args.len() / 2);
         b.inline(combiner, &[new, accumulated].concat())
     })
-}
-
-/// Finds the element that each window selects, then lets each element ask the windows over it.
-pub(super) fn select_and_scatter(
-    b: &mut Builder,
-    windows: &[Window],
-    [select, scatter]: &[Region; 2],
-    args: &[Value],
-) -> Value {
-    let (x, source) = (args[0], args[1]);
-    let shape = b.shape(x);
-    let mut result = b.broadcast(args[2], &shape, &[]);
-    let overlaps: Dims = windows.iter().map(|w| w.size.div_ceil(w.stride)).collect();
-    let terms = overlaps.iter().fold(1usize, |terms, &n| terms.saturating_mul(n));
-    let plain = |w: &Window| w.low >= 0 && w.dilation == 1 && w.input_dilation == 1;
-    let asks = terms <= MOST_OVERLAPS && windows.iter().all(plain);
-    let Some((op, _)) = scatter.as_monoid().filter(|_| asks) else {
-        let positions = positions(b, &shape, &(0..shape.len()).collect::<Dims>());
-        let chosen = choose(b, windows, select, x, positions);
-        return scatter_flat(b, result, chosen, source, scatter);
-    };
-
-    let positions = positions(b, &shape, &moving_dims(windows));
-    let chosen = choose(b, windows, select, x, positions);
-    let steps = strides(&overlaps);
-    // The farthest window back is the first in the source's order.
-    for term in (0..terms).rev() {
-        let back: Dims = steps.iter().zip(&overlaps).map(|(step, n)| term / step % n).collect();
-        let [chosen, source] = [chosen, source].map(|v| spread(b, v, windows, &back, &shape));
-        let is_chosen = b.compare(Direction::Eq, chosen, positions);
-        // A complex one is no identity for signed zeros and infinities, so the rest stay untouched.
-        let combined = b.binary(op, result, source);
-        result = b.select(is_chosen, combined, result);
-    }
-    result
-}
-
-/// Each element's row-major position within `dims` alone.
-fn positions(b: &mut Builder, shape: &[usize], dims: &[usize]) -> Value {
-    let count: usize = dims.iter().map(|&dim| shape[dim]).product();
-    let dtype = if count <= i32::MAX as usize { DType::I32 } else { DType::I64 };
-    let zero = b.full(shape, Scalar::from_int(dtype, 0));
-    dims.iter().fold(zero, |outer, &dim| {
-        let outer = b.binary_int(Binary::Mul, outer, shape[dim] as i128);
-        let inner = b.iota(dtype, shape, dim);
-        b.binary(Binary::Add, outer, inner)
-    })
-}
-
-/// The position that each window selects, or -1 if it holds only padding.
-fn choose(
-    b: &mut Builder,
-    windows: &[Window],
-    select: &Graph,
-    x: Value,
-    positions: Value,
-) -> Value {
-    let dtypes = [b.dtype(x), b.dtype(positions)];
-    let types: Vec<Type> = dtypes.iter().chain(&dtypes).map(|&d| Type::scalar(d)).collect();
-    // Positions, not operand order, say which came first, so the window may combine in any order.
-    let combiner = Builder::region(&types, |b, args| {
-        let (one, other) = args.split_at(2);
-        let choice = |b: &mut Builder, test, yes: &[Value], no: &[Value]| -> Values {
-            yes.iter().zip(no).map(|(&yes, &no)| b.select(test, yes, no)).collect()
-        };
-        let in_order = b.compare(Direction::Lt, one[1], other[1]);
-        let (first, second) = (choice(b, in_order, one, other), choice(b, in_order, other, one));
-        let preferred = b.inline(select, &[first[0], second[0]])[0];
-        let exists = b.compare_int(Direction::Ge, first[1], 0);
-        let stays = b.binary(Binary::And, exists, preferred);
-        choice(b, stays, &first, &second)
-    });
-    let [nothing, nowhere] = dtypes.map(|dtype| b.scalar(Scalar::from_int(dtype, -1)));
-    b.add_multi(Op::ReduceWindow(windows.to_vec(), combiner), &[x, positions, nothing, nowhere])[1]
-}
-
-/// For each element of `shape`, the entry of `per_window` that lies `back` windows before the
-/// last to start at or before the element; -1 if there is no such window.
-fn spread(
-    b: &mut Builder,
-    per_window: Value,
-    windows: &[Window],
-    back: &[usize],
-    shape: &[usize],
-) -> Value {
-    let fill = b.scalar(Scalar::from_int(b.dtype(per_window), -1));
-    moving_dims(windows).into_iter().fold(per_window, |x, dim| {
-        let (stride, low) = (windows[dim].stride, windows[dim].low as usize);
-        let starts = (low + shape[dim]).div_ceil(stride);
-        let high = starts as i64 - (back[dim] + b.ty(x).shape[dim]) as i64;
-        let shifted = b.pad_dim(x, fill, dim, back[dim] as i64, high);
-        let repeated = repeat(b, shifted, dim, stride);
-        b.slice_dim(repeated, dim, low, low + shape[dim])
-    })
-}
-
-/// `x` with each element given `times` times along `dim`.
-fn repeat(b: &mut Builder, x: Value, dim: usize, times: usize) -> Value {
-    let (mut split, mut joined) = (b.shape(x), b.shape(x));
-    split.insert(dim + 1, times);
-    joined[dim] *= times;
-    let repeated = b.broadcast(x, &split, &other_dims(split.len(), &[&[dim + 1]]));
-    b.reshape(repeated, &joined)
-}
-
-/// Combines each of `updates` into the element of `table` at a row-major position.
-fn scatter_flat(
-    b: &mut Builder,
-    table: Value,
-    positions: Value,
-    updates: Value,
-    combiner: &Region,
-) -> Value {
-    let indexing = Indexing {
-        collapsed_dims: smallvec![0],
-        indexed_dims: smallvec![0],
-        index_vector_dim: b.ty(positions).rank(),
-        ..Indexing::default()
-    };
-    let scatter = Scatter { indexing, unique: false, combiner: combiner.clone() };
-    let flat = b.reshape(table, &[b.ty(table).count()]);
-    let flat = b.add(Op::Scatter(Box::new(scatter)), &[flat, positions, updates]);
-    b.reshape(flat, &b.shape(table))
 }

@@ -29,6 +29,8 @@ struct Tree {
     work: u32,
     /// Read from memory, in all.
     bytes: usize,
+    /// The one stored value that all those bytes are, if only elementwise operations lead from it.
+    sole: Option<Value>,
     /// The earliest among the values read.
     deadline: Option<Reverse<Deadline>>,
 }
@@ -157,7 +159,7 @@ impl Chooser<'_> {
             _ if self.anchors[index] || !is_generated(&node.op) => {
                 let (bytes, deadline) =
                     (self.graph.ty(value).bytes(), self.deadlines[value.index()].map(Reverse));
-                Tree { size: 1, leaves: 1, work: 0, bytes, deadline }
+                Tree { size: 1, leaves: 1, work: 0, bytes, sole: Some(value), deadline }
             }
             _ if is_enlargement(self.graph, value) => self.tree(node.args[0]),
             _ => self.trees[index],
@@ -184,6 +186,7 @@ impl Chooser<'_> {
 
     fn combine(&self, node: &Node) -> Tree {
         let count = node.results().next().map_or(0, |value| self.graph.ty(value).count());
+        let is_elementwise = matches!(node.op, Op::Elementwise(_));
         let mut sum = Tree { size: 1, ..Tree::default() };
         for arg in traced_operands(node) {
             let tree = self.tree(arg);
@@ -195,9 +198,12 @@ impl Chooser<'_> {
             } else {
                 sum.work + tree.work
             };
-            sum.bytes = sum
-                .bytes
-                .saturating_add(tree.bytes / (self.graph.ty(arg).count() / count.max(1)).max(1));
+            // Equal loads are made once.
+            if tree.bytes > 0 && (tree.sole.is_none() || tree.sole != sum.sole) {
+                sum.sole = tree.sole.filter(|_| is_elementwise && sum.bytes == 0);
+                let read = tree.bytes / (self.graph.ty(arg).count() / count.max(1)).max(1);
+                sum.bytes = sum.bytes.saturating_add(read);
+            }
         }
         sum.work += node_work(self.graph, node);
         sum

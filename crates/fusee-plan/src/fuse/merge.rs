@@ -71,7 +71,7 @@ pub(super) fn merge(graph: &Graph, units: &[Unit], target: &Target, in_loop: boo
         let shared = unit
             .reads
             .iter()
-            .filter(|read| inner || read.aligned && graph.ty(read.value).count() == points);
+            .filter(|read| inner || read.is_aligned() && graph.ty(read.value).count() == points);
         for read in shared {
             let earlier = &mut readers[read.value.index()];
             candidates.extend(earlier.iter().rev().take(SIBLINGS));

@@ -120,6 +120,8 @@ struct Grouping<'g> {
     groups: Vec<Merged>,
     /// For each unit.
     group_of: Vec<usize>,
+    /// For each value, whether it is a result.
+    is_result: Vec<bool>,
     /// For each value, whether it is a result or another group reads it.
     escapes: Vec<bool>,
 }
@@ -132,10 +134,11 @@ impl<'g> Grouping<'g> {
         for (index, group) in groups.iter().enumerate() {
             group.members.iter().for_each(|&member| group_of[member] = index);
         }
-        let mut this = Grouping { graph, units, unit_of, groups, group_of, escapes: Vec::new() };
-
-        let mut escapes = vec![false; graph.value_count()];
-        graph.results().iter().for_each(|&result| escapes[storage(graph, result).index()] = true);
+        let mut is_result = vec![false; graph.value_count()];
+        graph.results().iter().for_each(|&result| is_result[storage(graph, result).index()] = true);
+        let mut escapes = is_result.clone();
+        let mut this =
+            Grouping { graph, units, unit_of, groups, group_of, is_result, escapes: Vec::new() };
         for (unit, &group) in this.units.iter().zip(&this.group_of) {
             let foreign = unit.reads.iter().filter(|read| this.home(read.value) != Some(group));
             foreign.for_each(|read| escapes[read.value.index()] = true);
@@ -172,7 +175,7 @@ impl<'g> Grouping<'g> {
             let node = &graph.nodes()[unit.node];
             let tables = &node.args[..table_count(&node.op, node.args.len())];
             for read in unit.reads[tables.len()..].iter().filter(|read| !is_inside(read.value)) {
-                let dense = read.aligned && is_dense(read.value);
+                let dense = read.is_in_step() && is_dense(read.value);
                 match inputs.iter_mut().find(|input| input.value == read.value) {
                     Some(known) => known.dense &= dense,
                     None => inputs.push(Input { value: read.value, dense }),

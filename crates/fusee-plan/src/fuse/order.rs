@@ -81,9 +81,7 @@ struct Memory {
 
 impl Memory {
     fn new(grouping: &Grouping) -> Self {
-        let Grouping { graph, groups, escapes, .. } = grouping;
-        let mut is_result = vec![false; graph.value_count()];
-        graph.results().iter().for_each(|&result| is_result[storage(graph, result).index()] = true);
+        let Grouping { graph, groups, is_result, escapes, .. } = grouping;
         let is_temporary = |value: Value| {
             graph.ty(value).bytes() >= LEAST_FREED
                 && !is_result[value.index()]

@@ -81,18 +81,15 @@ struct Reasons<'g> {
     grouping: &'g Grouping<'g>,
     /// The units that read each stored value.
     readers: FxHashMap<Value, Vec<usize>>,
-    results: FxHashSet<Value>,
 }
 
 impl<'g> Reasons<'g> {
     fn of(grouping: &'g Grouping) -> Self {
-        let Grouping { graph, units, .. } = grouping;
         let mut readers = FxHashMap::<Value, Vec<usize>>::default();
-        for (index, unit) in units.iter().enumerate() {
+        for (index, unit) in grouping.units.iter().enumerate() {
             unit.reads.iter().for_each(|read| readers.entry(read.value).or_default().push(index));
         }
-        let results = graph.results().iter().map(|&result| storage(graph, result)).collect();
-        Self { grouping, readers, results }
+        Self { grouping, readers }
     }
 
     fn stops(&self, value: Value, results_are: &str) -> Vec<Stop> {
@@ -111,7 +108,7 @@ impl<'g> Reasons<'g> {
                 stop(self.reason(value, maker, reader), line)
             })
             .collect();
-        if self.results.contains(&value) {
+        if self.grouping.is_result[value.index()] {
             stops.push(stop(format!("is {results_are}"), Location::default()));
         }
         stops
@@ -140,7 +137,7 @@ impl<'g> Reasons<'g> {
             _ if table_count(&made_by.op, made_by.args.len()) > 0 => {
                 "is updated in place, and must be whole before it is read".into()
             }
-            _ if reads.any(|read| !read.aligned) => {
+            _ if reads.any(|read| !read.is_aligned()) => {
                 let order = format!("is read in another order, or more than once, for {name}");
                 match units[maker].domain {
                     Domain::Map(_) => format!("{order}, and costs too much to compute again there"),

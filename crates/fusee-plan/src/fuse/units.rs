@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use fusee_graph::{Graph, Op, Value};
+use fusee_graph::{Graph, Op, Padding, Value, inverse};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::updates::overwritten;
@@ -42,8 +42,33 @@ impl Domain {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Read {
     pub value: Value,
-    /// Whether the domain walks the value in row-major order, dwelling equally on each element.
-    pub aligned: bool,
+    walk: Walk,
+}
+
+/// How the domain walks a value.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Walk {
+    /// In row-major order, dwelling equally on each element.
+    InOrder,
+    /// As the leading corner of this padded value, which it walks in order.
+    Within(Value),
+    /// As the operand of this transposed value, which it walks in order.
+    Across(Value),
+    /// In order again, but for what padding replaces: one view has undone another.
+    Restored,
+    Otherwise,
+}
+
+impl Read {
+    /// Whether the domain walks the whole value in order, so that it could compute it on the way.
+    pub fn is_aligned(self) -> bool {
+        self.walk == Walk::InOrder
+    }
+
+    /// Whether each element is read only when a walk in order would reach it.
+    pub fn is_in_step(self) -> bool {
+        matches!(self.walk, Walk::InOrder | Walk::Restored)
+    }
 }
 
 /// An anchor with the expression that it inlines, or an operation that is not generated.
@@ -75,7 +100,7 @@ pub(super) fn collect(graph: &Graph, anchors: &[bool]) -> (Vec<Unit>, Vec<Option
         let mut unit = describe(graph, anchors, index, &mut seen);
         for read in &unit.reads {
             let source = graph.node(read.value);
-            let in_line = read.aligned && table_count(&source.op, source.args.len()) == 0;
+            let in_line = read.is_aligned() && table_count(&source.op, source.args.len()) == 0;
             unit.follows
                 .extend(unit_of[graph.node_index(read.value)].map(|earlier| (earlier, in_line)));
         }
@@ -115,19 +140,20 @@ fn describe(graph: &Graph, anchors: &[bool], index: usize, seen: &mut FxHashSet<
     };
     let mut reads: Vec<Read> = node.args[..whole]
         .iter()
-        .map(|&arg| Read { value: storage(graph, arg), aligned: false })
+        .map(|&arg| Read { value: storage(graph, arg), walk: Walk::Otherwise })
         .collect();
 
     // Within a tally, a sum of columns walks its operand in order too.
     let sums = |at: usize, position| at == index && position == 0 && columns.is_some();
-    let operands = |index: usize, aligned: bool| {
+    let operands = |index: usize, walk: Walk| {
         let args = graph.nodes()[index].args.iter().enumerate().rev();
-        args.map(move |(position, &value)| Read {
-            value,
-            aligned: aligned && (keeps_order(graph, index, position) || sums(index, position)),
+        args.map(move |(position, &value)| match sums(index, position) {
+            true => Read { value, walk },
+            false => Read { value, walk: operand_walk(graph, index, position, walk) },
         })
     };
-    let mut pending: Vec<Read> = operands(index, true).take(node.args.len() - whole).collect();
+    let mut pending: Vec<Read> =
+        operands(index, Walk::InOrder).take(node.args.len() - whole).collect();
     while let Some(read) = pending.pop() {
         let source = graph.node_index(read.value);
         if !seen.insert(read) {
@@ -136,10 +162,36 @@ fn describe(graph: &Graph, anchors: &[bool], index: usize, seen: &mut FxHashSet<
         if anchors[source] || !is_generated(&graph.nodes()[source].op) {
             reads.push(read);
         } else {
-            pending.extend(operands(source, read.aligned));
+            pending.extend(operands(source, read.walk));
         }
     }
     Unit { node: index, domain, columns, reads, size: seen.len() + 1, follows: Vec::new() }
+}
+
+/// How this operand of a node is walked, given the `walk` of the node.
+fn operand_walk(graph: &Graph, index: usize, position: usize, walk: Walk) -> Walk {
+    let node = &graph.nodes()[index];
+    let appends = |pad: &Padding| pad.low == 0 && pad.interior == 0;
+    match (walk, &node.op) {
+        (_, Op::Elementwise(_)) | (Walk::Restored, Op::Reshape(_)) => walk,
+        (Walk::InOrder, Op::Pad(padding)) if position == 0 && padding.iter().all(appends) => {
+            Walk::Within(node.result(0))
+        }
+        (Walk::InOrder, _) if keeps_order(graph, index, position) => walk,
+        (Walk::Within(padded), Op::Slice(ranges))
+            if ranges.iter().all(|range| range.start == 0 && range.stride == 1)
+                && graph.ty(node.args[0]).shape == graph.ty(padded).shape =>
+        {
+            Walk::Restored
+        }
+        (Walk::InOrder, Op::Transpose(_)) => Walk::Across(node.result(0)),
+        (Walk::Across(transposed), Op::Transpose(order))
+            if graph.node(transposed).op == Op::Transpose(inverse(order)) =>
+        {
+            Walk::Restored
+        }
+        _ => Walk::Otherwise,
+    }
 }
 
 /// Whether walking a node in row-major order walks this operand in row-major order too.

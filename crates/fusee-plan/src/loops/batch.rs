@@ -116,30 +116,16 @@ impl<'a> Batch<'a> {
         };
         let (mut b, mut mapped) = (Builder::new(), Vec::with_capacity(graph.value_count()));
         for (node, inner) in graph.nodes().iter().zip(&scope.inner) {
-            let mut op = node.op.clone();
+            if let Op::Parameter(_, ty) = &node.op {
+                mapped.push(b.parameter(Type::new(ty.dtype, &shape(node.result(0)))));
+                continue;
+            }
             let batched = node.args.first().and_then(|&first| self.dim(graph, scope, first));
+            let along = batched.map(|dim| (dim, self.chunk));
+            let mut op = narrowed(&node.op, || shape(node.result(0)), along);
             let runs_alone = self.runs_alone(&op, inner);
-            match &mut op {
-                Op::Parameter(_, ty) => {
-                    mapped.push(b.parameter(Type::new(ty.dtype, &shape(node.result(0)))));
-                    continue;
-                }
-                Op::Iota(_, Type { shape: dims, .. })
-                | Op::Broadcast { shape: dims, .. }
-                | Op::Reshape(dims)
-                | Op::DynamicSlice(dims) => *dims = shape(node.result(0)),
-                Op::Slice(ranges) => {
-                    batched.inspect(|&dim| ranges[dim] = Range::new(0, self.chunk));
-                }
-                Op::Gather(_, sizes) => {
-                    batched.inspect(|&dim| sizes[dim] = sizes[dim].min(self.chunk));
-                }
-                op => {
-                    for (at, (region, scope)) in op.regions_mut().iter_mut().zip(inner).enumerate()
-                    {
-                        *region = self.shrink(region, scope, runs_alone && at == 1);
-                    }
-                }
+            for (at, (region, scope)) in op.regions_mut().iter_mut().zip(inner).enumerate() {
+                *region = self.shrink(region, scope, runs_alone && at == 1);
             }
             let args: Values = node.args.iter().map(|arg| mapped[arg.index()]).collect();
             b.location.clone_from(&node.location);
@@ -161,6 +147,25 @@ impl<'a> Batch<'a> {
         let is_batch = |active| self.dim(condition, &inner[0], active).is_some();
         self.chunk == 1 && active_members(condition, body).is_some_and(is_batch)
     }
+}
+
+/// `op` for part of a batch: its result has this `shape`, and its first operand has only so many
+/// members `along` a dimension, if it has the batch at all.
+pub(super) fn narrowed(op: &Op, shape: impl FnOnce() -> Dims, along: Option<(usize, usize)>) -> Op {
+    let mut op = op.clone();
+    match (&mut op, along) {
+        (
+            Op::Iota(_, Type { shape: dims, .. })
+            | Op::Broadcast { shape: dims, .. }
+            | Op::Reshape(dims)
+            | Op::DynamicSlice(dims),
+            _,
+        ) => *dims = shape(),
+        (Op::Slice(ranges), Some((dim, members))) => ranges[dim] = Range::new(0, members),
+        (Op::Gather(_, sizes), Some((dim, members))) => sizes[dim] = sizes[dim].min(members),
+        _ => {}
+    }
+    op
 }
 
 /// Whether `value` is a product with so many and so long sums that several lanes share each. They

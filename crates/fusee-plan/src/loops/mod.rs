@@ -2,7 +2,9 @@
 
 mod axes;
 mod batch;
+mod blocks;
 mod classes;
+mod filled;
 mod products;
 mod residuals;
 mod shifts;
@@ -15,6 +17,8 @@ use fusee_graph::{
 };
 use smallvec::smallvec;
 
+pub(crate) use self::blocks::in_blocks;
+pub(crate) use self::filled::unset_stacks;
 pub(crate) use self::residuals::drop_residuals;
 pub(crate) use self::stacks::turn_stacks;
 use crate::Target;

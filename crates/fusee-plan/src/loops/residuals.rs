@@ -4,8 +4,10 @@
 //! loop, from the whole stack of `s`, and then row by row in the loop that reads it. The arithmetic
 //! only moves, and is never repeated.
 
-use fusee_graph::{Binary, Builder, Elementwise, Graph, Node, Op, Region, Value, Values};
+use fusee_graph::{Builder, Elementwise, Graph, Node, Op, Region, Value, Values};
+use rustc_hash::FxHashMap;
 
+use super::filled::{Stack, Stacks};
 use super::{Counter, Site, rewrite_loops};
 use crate::cost::node_work;
 use crate::fuse::storage;
@@ -16,18 +18,15 @@ const MAX_WORK: u32 = 8;
 
 /// `graph` without such stacks; `None` if it has none.
 pub(crate) fn drop_residuals(graph: &Graph) -> Option<Region> {
-    if !has_derived_stack(graph) {
+    let mut found = Survey::default();
+    survey(graph, &mut found);
+    if found.is_empty() {
         return None;
     }
-    let after = rewrite_loops(graph, false, &compute_after)?;
+    let after = rewrite_loops(graph, false, &|b, site, args| {
+        Some(compute_after(b, &site.node.op, found.get(&std::ptr::from_ref(site.node))?, args))
+    })?;
     rewrite_loops(&after, false, &compute_within).or(Some(after))
-}
-
-fn has_derived_stack(graph: &Graph) -> bool {
-    graph.nodes().iter().filter(|node| is_control_flow(&node.op)).any(|node| {
-        Stacks::of(graph, node).is_some_and(|stacks| stacks.derived().next().is_some())
-            || node.op.regions().iter().any(|region| has_derived_stack(region))
-    })
 }
 
 /// Cheap elementwise operations, each with one use, from some leaves and constants to a root.
@@ -77,98 +76,57 @@ impl<'a> Formula<'a> {
     }
 }
 
-/// A carried value that no trip reads, and of which each row is written by one trip.
-struct Stack {
+/// A stack that follows from others of its loop.
+struct Derived<'a> {
     position: usize,
-    row: Value,
-    /// Which row a trip writes.
-    index: Value,
+    formula: Formula<'a>,
+    /// The position of the stack that holds each leaf.
+    sources: Vec<usize>,
 }
 
-/// The stacks of one loop.
-struct Stacks<'a> {
-    body: &'a Graph,
-    uses: Vec<u32>,
-    all: Vec<Stack>,
-}
+/// The derived stacks of each loop that has some, by the address of its node.
+type Survey<'a> = FxHashMap<*const Node, Vec<Derived<'a>>>;
 
-impl<'a> Stacks<'a> {
-    fn of(outer: &Graph, node: &'a Node) -> Option<Self> {
-        let Op::While([condition, body]) = &node.op else { return None };
-        let is_update = |&&result: &&Value| body.node(result).op == Op::DynamicUpdateSlice;
-        body.results().iter().filter(is_update).nth(1)?;
-        let (counter, uses) = (Counter::of(outer, condition, body, &node.args)?, body.use_counts());
-        let stack = |position: usize| {
-            let (table, result) = (body.parameters()[position], body.results()[position]);
-            let update = body.node(result);
-            let &[updated, row, index, ..] = &update.args[..] else { return None };
-            let (whole, part) = (&body.ty(table).shape, &body.ty(row).shape);
-            let is_stack = update.op == Op::DynamicUpdateSlice
-                && updated == table
-                && uses[table.index()] == 1
-                && whole[0] as u64 == counter.trips
-                && part[0] == 1
-                && part[1..] == whole[1..]
-                && counts_trips(body, counter, index);
-            is_stack.then_some(Stack { position, row, index })
-        };
-        let all = (0..body.results().len()).filter_map(stack).collect();
-        Some(Stacks { body, uses, all })
+fn survey<'a>(graph: &'a Graph, found: &mut Survey<'a>) {
+    for node in graph.nodes().iter().filter(|node| is_control_flow(&node.op)) {
+        match derived_stacks(graph, node) {
+            Some(derived) => _ = found.insert(node, derived),
+            None => node.op.regions().iter().for_each(|region| survey(region, found)),
+        }
     }
+}
 
-    /// Each stack that follows from others: its position, its formula, and the positions of those.
-    fn derived(&self) -> impl Iterator<Item = (usize, Formula<'a>, Vec<usize>)> {
-        let shape = |stack: &Stack| &self.body.ty(self.body.parameters()[stack.position]).shape;
-        self.all.iter().filter_map(move |stack| {
-            let formula = Formula::of(self.body, &self.uses, stack.row);
-            let source = |&leaf: &Value| {
-                let holds_leaf = |other: &&Stack| {
-                    storage(self.body, other.row) == storage(self.body, leaf)
-                        && (other.index, shape(other)) == (stack.index, shape(stack))
-                };
-                let first = self.all.iter().find(holds_leaf)?;
-                (first.position != stack.position).then_some(first.position)
+fn derived_stacks<'a>(outer: &Graph, node: &'a Node) -> Option<Vec<Derived<'a>>> {
+    let body = node.op.regions().last()?;
+    let is_update = |&&result: &&Value| body.node(result).op == Op::DynamicUpdateSlice;
+    body.results().iter().filter(is_update).nth(1)?;
+    let Stacks { body, uses, all } = Stacks::of(outer, node)?;
+    let shape = |stack: &Stack| &body.ty(body.parameters()[stack.position]).shape;
+    let derive = |stack: &Stack| {
+        let formula = Formula::of(body, &uses, stack.row);
+        let source = |&leaf: &Value| {
+            let holds_leaf = |other: &&Stack| {
+                storage(body, other.row) == storage(body, leaf)
+                    && (other.index, shape(other)) == (stack.index, shape(stack))
             };
-            let sources = formula.leaves.iter().map(source).collect::<Option<_>>()?;
-            Some((stack.position, formula, sources))
-        })
-    }
+            let first = all.iter().find(holds_leaf)?;
+            (first.position != stack.position).then_some(first.position)
+        };
+        let sources = formula.leaves.iter().map(source).collect::<Option<_>>()?;
+        Some(Derived { position: stack.position, formula, sources })
+    };
+    Some(Vec::from_iter(all.iter().filter_map(derive))).filter(|derived| !derived.is_empty())
 }
 
-/// Whether `index` is the number of the trip, counted from the first or from the last.
-fn counts_trips(body: &Graph, counter: Counter, mut index: Value) -> bool {
-    // The index is `sign * value + offset`. Wrapping on the way cannot change one that fits.
-    let (mut sign, mut offset) = (1, 0);
-    let greatest = body.ty(index).dtype.integer_range().map_or(0, |range| range.1);
-    let constant = |value: Value| body.splat(value)?.to_int();
-    while index != body.parameters()[counter.position] {
-        let node = body.node(index);
-        let second = match node.op {
-            Op::Elementwise(Elementwise::Binary(Binary::Add)) => 1,
-            Op::Elementwise(Elementwise::Binary(Binary::Sub)) => -1,
-            _ => return false,
-        };
-        (index, offset, sign) = match (constant(node.args[0]), constant(node.args[1])) {
-            (_, Some(term)) => (node.args[0], offset + sign * second * term, sign),
-            (Some(term), _) => (node.args[1], offset + sign * term, sign * second),
-            _ => return false,
-        };
-    }
-    let (first, last) = (sign * counter.start + offset, counter.trips as i128 - 1);
-    last <= greatest && [(0, 1), (last, -1)].contains(&(first, sign * counter.step))
-}
-
-/// The loop at `site`, with its derived stacks computed from its results.
-fn compute_after(b: &mut Builder, site: &Site, args: &[Value]) -> Option<Values> {
-    let stacks = Stacks::of(site.graph, site.node)?;
-    stacks.derived().next()?;
-    let stacked = b.add_multi(site.node.op.clone(), args);
+/// The loop `op`, with its `derived` stacks computed from its results.
+fn compute_after(b: &mut Builder, op: &Op, derived: &[Derived], args: &[Value]) -> Values {
+    let stacked = b.add_multi(op.clone(), args);
     let mut results = stacked.clone();
-    for (position, formula, sources) in stacks.derived() {
+    for Derived { position, formula, sources } in derived {
         let twins: Values = sources.iter().map(|&source| stacked[source]).collect();
-        results[position] = formula.apply(b, &twins, &b.shape(stacked[position]));
+        results[*position] = formula.apply(b, &twins, &b.shape(stacked[*position]));
     }
-    Some(results)
+    results
 }
 
 /// The loop at `site`, computing the slices of those invariants that are formulas of the others.

@@ -3,10 +3,11 @@
 //! The tasks need no launches and never wait for each other, their state stays on the chip, and a
 //! member that needs few trips makes few.
 
-use fusee_graph::{Builder, Graph, Op, Region, Spread, Type, Value, Values};
+use fusee_graph::{Builder, Graph, Op, Region, Spread, Type, Value, Values, inverse, pick};
 
 use super::axes::Axes;
 use super::batch::{Batch, Cut};
+use super::stacks::{is_scattered, turn_parameters};
 use super::{Site, nodes_within, trip_count};
 use crate::cost::work_of;
 use crate::passes::is_control_flow;
@@ -29,6 +30,9 @@ const RAGGEDNESS: u64 = 2;
 /// The work of copying an element, and the trips that a loop is taken to make if they are not known.
 const COPY_WORK: u64 = 16;
 const GUESSED_TRIPS: u64 = 16;
+
+/// The reader of a loop's result is looked for within this many nodes.
+const REACH: usize = 64;
 
 /// The loop at `site` as tasks, if it has a batch axis and that is faster.
 pub(super) fn spread(
@@ -54,7 +58,21 @@ pub(super) fn spread(
     // Dealing out an operand may take a copy. That must pay, and a buffer that the loop updates a
     // little at a time must stay where it is.
     let dim_of = |value: &Value| batch.dim(&whole, &scope, *value);
-    let given: Vec<Option<usize>> = whole.parameters().iter().map(dim_of).collect();
+    let mut given: Vec<Option<usize>> = whole.parameters().iter().map(dim_of).collect();
+    let wanted = batch_first(b, site, args, &part, &given);
+    let (part, orders) = match wanted.iter().any(Option::is_some) {
+        true => turn_parameters(&part, &wanted),
+        false => (part, Vec::new()),
+    };
+    let mut args = Values::from_slice(args);
+    for (at, order) in orders.iter().enumerate().filter(|(_, order)| !order.is_sorted()) {
+        given[at] = Some(0);
+        args[at] = match b.splat(args[at]) {
+            Some(scalar) => b.full(&pick(&b.shape(args[at]), order), scalar),
+            None => b.transpose(args[at], order),
+        };
+    }
+    let args = &args[..];
     let copied = |at: usize| match given[at] {
         Some(dim) if b.splat(args[at]).is_none() && cut.copies(&b.ty(args[at]).shape, dim) => {
             b.ty(args[at]).count() as u64
@@ -67,7 +85,35 @@ pub(super) fn spread(
     if moves_a_buffer || copying > size.launched(target).saturating_mul(trips) {
         return None;
     }
-    tasks(b, site, args, &part, &given, cut, target)
+    let mut state = tasks(b, site, args, &part, &given, cut, target)?;
+    state.iter_mut().zip(&orders).for_each(|(x, order)| *x = b.transpose(*x, &inverse(order)));
+    Some(state)
+}
+
+/// The batch dimension of each operand that has it first outside the loop, as `vmap` leaves the
+/// inputs and outputs of a scan. Tasks that take their slices from that order need no copy.
+fn batch_first(
+    b: &Builder,
+    site: &Site,
+    args: &[Value],
+    part: &Graph,
+    dims: &[Option<usize>],
+) -> Vec<Option<usize>> {
+    let restores = |result: Value, dim: usize| {
+        let mut later = site.graph.nodes()[site.graph.node_index(result)..].iter().take(REACH);
+        let reader = later.find(|node| node.args.contains(&result)).map(|node| &node.op);
+        matches!(reader, Some(Op::Transpose(order)) if order[0] == dim)
+    };
+    let wanted = |(at, &dim): (usize, &Option<usize>)| {
+        let (dim, ty) = (dim.filter(|&dim| dim > 0)?, part.ty(part.parameters()[at]));
+        let was_first = match (&b.node(args[at]).op, site.node.results().nth(at)) {
+            (Op::Transpose(order), _) => order[dim] == 0,
+            (_, Some(result)) => b.splat(args[at]).is_some() && restores(result, dim),
+            _ => false,
+        };
+        (was_first && !is_scattered(ty.shape[dim], ty.bytes() / ty.shape[0].max(1))).then_some(dim)
+    };
+    dims.iter().enumerate().map(wanted).collect()
 }
 
 /// Whether `count` tasks, each of size `part`, make a trip sooner than kernels over the `whole` do.

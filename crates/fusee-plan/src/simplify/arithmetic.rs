@@ -1,14 +1,17 @@
 //! Rules for elementwise operations.
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Elementwise, Graph, Op, Scalar, Unary, Value, Values, other_dims,
-    pick,
+    Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Op, Scalar, Unary, Value, Values,
+    other_dims, pick,
 };
 use smallvec::SmallVec;
 
 use super::emit;
 use super::fold::fold;
 use super::views::{broadcast, reshape};
+
+/// A rectifier is looked for within this many nodes of its operand.
+const RECTIFIER_REACH: usize = 16;
 
 pub(super) fn rewrite(b: &mut Builder, op: Elementwise, args: &[Value]) -> Option<Value> {
     identity(b, op, args)
@@ -73,6 +76,10 @@ fn identity(b: &mut Builder, op: Elementwise, args: &[Value]) -> Option<Value> {
             let joined = node.op == Op::Elementwise(Elementwise::Binary(Binary::Complex));
             joined.then(|| node.args[usize::from(part == Unary::Imag)])
         }
+        (Elementwise::Compare(Direction::Gt), &[x, floor]) if !dtype.is_complex() => {
+            let rectified = rectified(b, x, floor)?;
+            Some(b.add(Op::Elementwise(op), &[rectified, floor]))
+        }
         (Elementwise::Binary(binary), &[x, y]) if !dtype.is_complex() => {
             let neutral = match binary {
                 Binary::Sub | Binary::ShiftLeft | Binary::ShiftRightLogical => Scalar::zero(dtype),
@@ -94,6 +101,25 @@ fn identity(b: &mut Builder, op: Elementwise, args: &[Value]) -> Option<Value> {
         }
         _ => None,
     }
+}
+
+/// The maximum of `x` and the constant `floor`, if there is one and `x` would be stored beside it.
+///
+/// That exceeds the floor exactly where `x` does, so a rectifier's gradient can read its result. An
+/// `x` that is a function of one tensor is better computed again, from that.
+fn rectified(b: &Builder, x: Value, floor: Value) -> Option<Value> {
+    b.splat(floor)?;
+    let is_product = |value: Value| matches!(b.node(value).op, Op::Dot(_) | Op::Conv(_));
+    let is_tensor = |&value: &Value| !matches!(b.node(value).op, Op::Broadcast { .. });
+    let node = b.node(x);
+    let is_sum = node.op == Op::Elementwise(Elementwise::Binary(Binary::Add));
+    let terms = || node.args.iter();
+    if !(is_product(x) || is_sum && (terms().all(is_tensor) || terms().any(|&x| is_product(x)))) {
+        return None;
+    }
+    let mut near = b.nodes()[b.node_index(x)..].iter().take(RECTIFIER_REACH);
+    let maximum = Op::Elementwise(Elementwise::Binary(Binary::Max));
+    near.find(|node| node.op == maximum && node.args[..] == [x, floor]).map(|node| node.result(0))
 }
 
 /// Whether every value of `narrow` is a value of `wide`, with the same conversions onward.

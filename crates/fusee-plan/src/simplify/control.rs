@@ -245,7 +245,8 @@ fn needed_state(condition: &Graph, body: &Graph, used: &[bool], fixed: &[bool]) 
 /// Computes in `b`, before the loop, the work of `body` that is the same on every trip. Gives each
 /// such value that the rest of the body reads, with its twin in `b`.
 ///
-/// Views stay unless they would be stored, and so does whatever is larger than its operands.
+/// Views stay unless they would be stored, and so does whatever is larger than its operands, but
+/// for a library's operand that is only padded.
 fn hoist(
     b: &mut Builder,
     body: &Graph,
@@ -296,7 +297,8 @@ fn hoist(
             let free = node.args.is_empty()
                 || body.splat(value).is_some()
                 || is_view && !stored[value.index()];
-            if free || body.ty(value).count() > from.max(SMALL) {
+            let padding = if stored[value.index()] { from / 8 } else { 0 };
+            if free || body.ty(value).count() > (from + padding).max(SMALL) {
                 node.args.iter().for_each(|arg| wanted[arg.index()] = true);
             } else {
                 hoisted.push(value);

@@ -1,6 +1,8 @@
 //! What is updated in place, and how little memory a plan needs.
 
-use fusee_graph::{Binary, Builder, DType, Donation, Op, Program, Scalar, Type, Unary, Value};
+use fusee_graph::{
+    Binary, Builder, DType, Direction, Donation, Op, Program, Scalar, Type, Unary, Value, Window,
+};
 use smallvec::smallvec;
 
 use crate::products::product;
@@ -169,4 +171,103 @@ fn a_loop_does_not_stack_what_follows_from_another_stack() {
     assert_eq!(stacks_held(from_the_end), 1);
     // The first row is never written, so it is no function of the other stack's.
     assert_eq!(stacks_held(|b, trip| b.binary_int(Binary::Add, trip, 1)), 2);
+}
+
+fn fenced(b: &mut Builder, x: Value) -> Value {
+    let made = b.unary(Unary::Neg, x);
+    b.add(Op::Barrier, &[made])
+}
+
+#[test]
+fn a_result_takes_its_operands_place_if_two_views_undo_each_other() {
+    let tensors_held = |there: fn(&mut Builder, Value) -> Value,
+                        back: fn(&mut Builder, Value) -> Value| {
+        let plan = plan(graph(&[f32s(&[64, 64])], |b, args| {
+            let stored = fenced(b, args[0]);
+            let viewed = there(b, stored);
+            let changed = b.unary(Unary::Exp, viewed);
+            let restored = back(b, changed);
+            let restored = b.add(Op::Barrier, &[restored]);
+            [sum(b, restored, &[1])]
+        }));
+        plan.arena_bytes / (4 * 64 * 64)
+    };
+    let append = |b: &mut Builder, x| {
+        let zero = b.scalar(Scalar::from_int(DType::F32, 0));
+        b.pad_dim(x, zero, 1, 0, 3)
+    };
+    let transpose = |b: &mut Builder, x| b.transpose(x, &[1, 0]);
+    assert_eq!(tensors_held(|b, x| b.slice_dim(x, 1, 0, 61), append), 1);
+    assert_eq!(tensors_held(|b, x| b.slice_dim(x, 1, 3, 64), append), 2);
+    assert_eq!(tensors_held(transpose, transpose), 1);
+    assert_eq!(tensors_held(transpose, |b, x| b.reverse(x, &[0])), 2);
+}
+
+#[test]
+fn a_large_function_of_one_tensor_is_computed_again_and_not_stored() {
+    let plan = plan(graph(&[f32s(&[1 << 20])], |b, args| {
+        let square = b.binary(Binary::Mul, args[0], args[0]);
+        let inner = b.binary(Binary::Add, args[0], square);
+        let tangent = b.unary(Unary::Tanh, inner);
+        let forward = fenced(b, tangent);
+        [b.binary(Binary::Mul, forward, tangent)]
+    }));
+    assert_eq!(plan.arena_bytes, 0, "{plan}");
+}
+
+#[test]
+fn a_rectifiers_gradient_reads_its_result() {
+    let square = f32s(&[256, 256]);
+    let plan = plan(graph(&[square.clone(), square], |b, args| {
+        let sums = product(b, args[0], args[1]);
+        let rectified = b.binary_int(Binary::Max, sums, 0);
+        [rectified, b.compare_int(Direction::Gt, sums, 0)]
+    }));
+    assert_eq!((outline(&plan.steps).as_str(), plan.arena_bytes), ("library kernel", 0));
+}
+
+#[test]
+fn a_stack_is_filled_only_if_some_row_may_be_read_unwritten() {
+    let steps = |trips: i128, reads_stack: bool| {
+        let plan = plan(graph(&[f32s(&[1, 256])], |b, args| {
+            let zeros = b.full(&[100, 256], Scalar::from_int(DType::F32, 0));
+            let state = counted(b, trips, &[args[0], zeros], |b, trip, state| {
+                let zero = int(b, 0);
+                let stack = b.add(Op::DynamicUpdateSlice, &[state[1], state[0], trip, zero]);
+                let row = if reads_stack { b.slice_dim(stack, 0, 99, 100) } else { state[0] };
+                smallvec![b.unary(Unary::Tanh, row), stack]
+            });
+            [state[1]]
+        }));
+        outline(&plan.steps).split('x').next().unwrap().to_owned()
+    };
+    assert_eq!(steps(100, false), "copy4 copy1024 100");
+    assert_eq!(steps(100, true), "copy4 copy1024 kernel 100");
+    assert_eq!(steps(99, false), "copy4 copy1024 kernel 99");
+}
+
+#[test]
+fn a_large_product_is_stored_a_block_at_a_time_if_its_rows_do_not_mix() {
+    let mebibytes = |summed: usize| {
+        let plan = plan(graph(&[f32s(&[8192, 64]), f32s(&[64, 8192])], |b, args| {
+            let sums = product(b, args[0], args[1]);
+            [sum(b, sums, &[summed])]
+        }));
+        plan.arena_bytes >> 20
+    };
+    assert!(mebibytes(1) < 40 && mebibytes(0) >= 256, "{:?}", [1, 0].map(mebibytes));
+}
+
+#[test]
+fn the_gradient_of_a_small_pool_keeps_one_byte_for_each_window() {
+    let plan = plan(graph(&[f32s(&[65, 65, 64]), f32s(&[32, 32, 64])], |b, args| {
+        let scalars = [f32s(&[]), f32s(&[])];
+        let select = graph(&scalars, |b, args| [b.compare(Direction::Ge, args[0], args[1])]);
+        let regions = [select, Builder::combiner(Binary::Add, DType::F32)];
+        let pool = Window { size: 3, stride: 2, ..Window::UNIT };
+        let zero = b.scalar(Scalar::from_int(DType::F32, 0));
+        let op = Op::SelectAndScatter(vec![pool, pool, Window::UNIT], regions);
+        [b.add(op, &[args[0], args[1], zero])]
+    }));
+    assert_eq!((outline(&plan.steps).as_str(), plan.arena_bytes), ("kernel kernel", 32 * 32 * 64));
 }

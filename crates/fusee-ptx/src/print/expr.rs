@@ -72,6 +72,14 @@ impl Printer<'_> {
                 let sources = [self.register(a), Operand::word(-1)];
                 self.compute(Class::Flag, "vote.sync.any.pred", &sources)
             }
+            Expr::Ballot(a) => {
+                let sources = [self.register(a), Operand::word(-1)];
+                self.compute(Class::Word, "vote.sync.ballot.b32", &sources)
+            }
+            Expr::CountOnes(a) => {
+                let a = self.register(a);
+                self.compute(Class::Word, "popc.b32", &[a])
+            }
         }
     }
 

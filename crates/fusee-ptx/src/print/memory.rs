@@ -105,6 +105,16 @@ impl Grouping {
     }
 }
 
+/// The part of an opcode that says which memory it touches, and through which caches.
+fn space(access: &Access) -> &'static str {
+    match access.base {
+        Base::Scratch => "shared",
+        Base::Global(_) if access.read_only => "global.nc",
+        Base::Global(_) if access.relaxed => "relaxed.gpu.global",
+        Base::Global(_) => "global",
+    }
+}
+
 fn vector(registers: &[Operand]) -> String {
     match registers {
         [single] => single.to_string(),
@@ -121,11 +131,7 @@ impl Printer<'_> {
         self.order(Touches::of(access, self.function.ty(parts[0]).varying, false));
         let (grouping, guard) = (Grouping::new(access, parts.len()), self.guard(access));
         let (address, mut offset) = self.address(access);
-        let space = match access.base {
-            Base::Scratch => "shared",
-            Base::Global(_) if access.read_only => "global.nc",
-            Base::Global(_) => "global",
-        };
+        let space = space(access);
         for parts in parts.chunks(grouping.parts_per_instruction) {
             let packs = parts.chunks(grouping.parts_per_register);
             let registers: Vec<_> = packs.clone().map(|_| self.fresh(grouping.class)).collect();
@@ -150,7 +156,7 @@ impl Printer<'_> {
         }
         let (address, mut offset) = self.address(access);
         self.show(parts, access, guard, (address, offset));
-        let space = if access.base == Base::Scratch { "shared" } else { "global" };
+        let space = space(access);
         for parts in parts.chunks(grouping.parts_per_instruction) {
             let packs = parts.chunks(grouping.parts_per_register);
             let registers: Vec<_> = packs.map(|pack| self.pack(pack, access.size)).collect();
@@ -158,6 +164,21 @@ impl Printer<'_> {
             emit!(self, "{guard}st.{space}.{shape} [{address}+{offset}], {from}");
             offset += i64::from(access.size) * parts.len() as i64;
         }
+    }
+
+    pub(super) fn increment(&mut self, access: &Access) {
+        self.order(Touches::of(access, true, true));
+        let guard = prefix(self.guard(access));
+        let (address, offset) = self.address(access);
+        emit!(self, "{guard}red.shared.add.u32 [{address}+{offset}], 1");
+    }
+
+    /// The first lane draws the ticket, and tells the others.
+    pub(super) fn ticket(&mut self, reg: Reg, access: &Access) {
+        let (leader, drawn) = (self.fixed(Fixed::Leader), self.copy(Operand::word(0)));
+        let ((address, offset), ticket) = (self.address(access), self.define(reg));
+        emit!(self, "@{leader} atom.{}.add.u32 {drawn}, [{address}+{offset}], 1", space(access));
+        emit!(self, "shfl.sync.idx.b32 {ticket}, {drawn}, 0, 31, -1");
     }
 
     fn order(&mut self, touch: Touches) {

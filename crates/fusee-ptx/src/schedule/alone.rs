@@ -48,7 +48,7 @@ impl Layout<'_> {
             && matches!(folded, [axis] if is_long_row(axis));
         suits.then(|| {
             self.tilings[inner].unroll = self.extent(inner) as u32;
-            self.share_rows(folded[0], false);
+            self.share_rows(folded[0]);
             self.finish()
         })
     }
@@ -88,8 +88,9 @@ impl Layout<'_> {
         let streamed = (row.is_some() || self.is_streamed(along)) && length >= shortest_row;
         let starved = length >= 64 && independent < self.busy * if is_scan { 0.25 } else { 2.0 };
         match inner {
-            _ if streamed || starved && is_scan => self.share_rows(along, is_scan),
-            None => self.share_rows(along, is_scan),
+            _ if is_scan && (streamed || starved || inner.is_none()) => self.share_scan(along),
+            _ if streamed => self.share_rows(along),
+            None => self.share_rows(along),
             Some(inner) if starved => self.share_columns(inner, along),
             Some(inner) => {
                 // Wide stores alone are not worth the threads that they cost.
@@ -115,7 +116,7 @@ impl Layout<'_> {
     }
 
     /// Threads share a row, each taking a vector or two, and keep it in registers if it fits.
-    fn share_rows(&mut self, along: usize, is_scan: bool) {
+    fn share_rows(&mut self, along: usize) {
         let length = self.extent(along);
         // The rows of a product's padded result start on vectors, though their length is odd.
         let is_aligned = |stream: &Stream| {
@@ -123,16 +124,12 @@ impl Layout<'_> {
             !stream.is_contiguous(along) || steps.all(|(_, step)| step.is_some_and(|n| n % 8 == 0))
         };
         let is_ragged = length > 16 * MAX_BLOCK as usize && !length.is_multiple_of(4);
-        self.peels = !is_scan && is_ragged && self.streams.iter().all(is_aligned);
-        self.vectorise(along, length as f64 / if is_scan { 32.0 } else { 4.0 });
-        if is_scan {
-            self.spread_scan(along);
-        } else {
-            let vectors = length.div_ceil(self.tilings[along].run as usize);
-            let most = if self.independent() >= 1024.0 { 2 * BLOCK } else { MAX_BLOCK };
-            let threads = (vectors / 2).clamp(WIDTH as usize, most as usize).next_power_of_two();
-            self.spread(along, self.sharers(1, threads as u32));
-        }
+        self.peels = is_ragged && self.streams.iter().all(is_aligned);
+        self.vectorise(along, length as f64 / 4.0);
+        let vectors = length.div_ceil(self.tilings[along].run as usize);
+        let most = if self.independent() >= 1024.0 { 2 * BLOCK } else { MAX_BLOCK };
+        let threads = (vectors / 2).clamp(WIDTH as usize, most as usize).next_power_of_two();
+        self.spread(along, self.sharers(1, threads as u32));
         self.unroll(along, if self.tilings[along].run == 1 { 4 } else { 2 });
     }
 

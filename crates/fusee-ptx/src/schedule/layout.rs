@@ -140,6 +140,11 @@ impl<'a> Layout<'a> {
                 self.spread(axis, BLOCK);
             }
         }
+        self.schedule()
+    }
+
+    /// The schedule as it stands, with no further threads.
+    pub fn schedule(self) -> Schedule {
         Schedule {
             tilings: self.tilings,
             warps: self.threads.div_ceil(WIDTH),

@@ -4,6 +4,7 @@
 
 mod alone;
 mod layout;
+mod scans;
 mod within;
 
 use fusee_kernel::lane::{Function, Machine};
@@ -51,6 +52,10 @@ impl Scheduler for Gpu {
 
     fn schedule(&self, fused: &Fused) -> (Tile, Schedule) {
         let flat = Tile::tallied_in_registers(fused).unwrap_or_else(|| Tile::flat(fused));
+        if let Some(relay) = fused.relay {
+            let schedule = Layout::new(&flat, self.busy).relayed(relay);
+            return (flat, schedule);
+        }
         let is_map = flat.reductions().next().is_none();
         let blocked = || {
             let cut = Tile::new(fused);

@@ -1,4 +1,4 @@
-//! Kernels that give the positions of each row's least keys, in order.
+//! Kernels that sort: by [radix], or by merging to give the positions of each row's least keys.
 //!
 //! A key and its position make one item, so no two items are equal and every correct sort is
 //! stable. A block sorts a tile of items by merging in shared memory, and rows longer than a tile
@@ -10,10 +10,12 @@
 mod item;
 mod merge;
 mod minima;
+mod radix;
 mod tile;
 
-use fusee_graph::DType;
+use fusee_graph::{DType, Routine};
 use fusee_kernel::lane::{Access, Base, Binary, Builder, Cast, Function, Kind, Mask, Reg};
+use fusee_plan::LibraryCall;
 
 use crate::arch::{Arch, WIDTH};
 use item::Layout;
@@ -22,7 +24,7 @@ use tile::Tiling;
 /// The number of neighbouring keys that one minimum stands for.
 const GROUP: usize = WIDTH as usize;
 
-/// The arguments of every kernel, in order.
+/// The arguments of every kernel of an [`argsort`], in order.
 #[derive(Clone, Copy)]
 enum Argument {
     Keys,
@@ -37,9 +39,9 @@ const ARGUMENTS: u32 = 4;
 /// The work of one sort.
 #[derive(Clone, Debug, Default)]
 pub struct Sort {
-    /// The bytes of global memory that it needs besides its keys and its result.
+    /// The bytes of global memory that it needs besides its operands and results.
     pub scratch: usize,
-    /// Each takes the addresses of the keys, the result and the scratch memory, and then
+    /// Each takes the addresses of the operands, the results and the scratch memory, and then
     /// [`Launch::argument`].
     pub kernels: Vec<Function>,
     /// What to run, in order.
@@ -55,15 +57,29 @@ pub struct Launch {
     pub argument: u64,
 }
 
+/// The work of `call`, if it is a sort, on a card that this many threads keep `busy`.
+pub fn sort_kernels(call: &LibraryCall, arch: Arch, busy: u32) -> Option<Sort> {
+    let keys = call.operands.first()?;
+    let (&length, outer) = keys.shape.split_last()?;
+    let rows = outer.iter().product();
+    match call.routine {
+        Routine::ArgSort(keep) => Some(argsort(rows, length, keep, keys.dtype, arch)),
+        Routine::RadixSort(sort) => {
+            let dtypes: Vec<_> = call.operands.iter().map(|ty| ty.dtype).collect();
+            Some(radix::radix_sort(sort, rows, length, &dtypes, arch, busy))
+        }
+        _ => None,
+    }
+}
+
 /// Writes the `i32` positions of the `keep` least keys in each of `rows` rows of `length`, in
 /// ascending order, with the first of equal keys first. `key` is `U32` or `U64`, and `keep` is at
 /// most `length`.
-pub fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sort {
+fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sort {
     let key = if key == DType::U64 { Kind::I64 } else { Kind::I32 };
     let mut sort = Sort::default();
     if rows > 0 && keep > 0 {
-        let [keys, result] =
-            [Argument::Keys, Argument::Result].map(|base| Array { base, offset: 0 });
+        let [keys, result] = [Argument::Keys, Argument::Result].map(|base| Array::new(base as u32));
         sort.select(Job { arch, key, rows, length, keep, keys, result, groups: None });
     }
     sort
@@ -72,11 +88,21 @@ pub fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) 
 /// Where an array starts in global memory.
 #[derive(Clone, Copy)]
 struct Array {
-    base: Argument,
+    /// The position of an argument.
+    base: u32,
     offset: usize,
 }
 
 impl Array {
+    fn new(base: u32) -> Array {
+        Array { base, offset: 0 }
+    }
+
+    fn address(self, b: &mut Builder) -> Reg {
+        let base = b.argument(self.base);
+        b.binary_int(Binary::Add, base, self.offset as i64)
+    }
+
     /// What follows the first `count` elements of `kind`.
     fn skip(self, kind: Kind, count: usize) -> Array {
         Array { offset: self.offset + count * kind.bits() as usize / 8, ..self }
@@ -84,7 +110,7 @@ impl Array {
 
     /// The access to the element of `kind` at `index`, in the lanes of `mask`.
     fn at(self, b: &mut Builder, kind: Kind, index: Reg, mask: Mask) -> Access {
-        let start = Access::new(Base::Global(b.argument(self.base as u32)), kind.bits() / 8);
+        let start = Access::new(Base::Global(b.argument(self.base)), kind.bits() / 8);
         Access { index: Some(index), offset: self.offset as i64, mask, ..start }
     }
 
@@ -126,8 +152,9 @@ impl Job {
 }
 
 impl Sort {
-    fn allocate(&mut self, bytes: usize) -> Array {
-        let array = Array { base: Argument::Scratch, offset: self.scratch };
+    /// Sets aside part of the scratch memory, whose address is the argument `base`.
+    fn allocate(&mut self, base: u32, bytes: usize) -> Array {
+        let array = Array { base, offset: self.scratch };
         self.scratch += bytes.next_multiple_of(256);
         array
     }
@@ -139,11 +166,12 @@ impl Sort {
     }
 
     fn select(&mut self, mut job: Job) {
+        let scratch = Argument::Scratch as u32;
         // Two more launches pay if they set most of a long row aside.
         if job.length > 1024 && job.length >= 4 * GROUP * job.keep {
             let length = job.length.div_ceil(GROUP);
-            let keys = self.allocate(job.rows * length * job.key.bits() as usize / 8);
-            let result = self.allocate(job.rows * job.keep * size_of::<i32>());
+            let keys = self.allocate(scratch, job.rows * length * job.key.bits() as usize / 8);
+            let result = self.allocate(scratch, job.rows * job.keep * size_of::<i32>());
             self.push(minima::kernel(&job, keys), 1);
             self.select(Job { length, keys, result, ..job });
             job.groups = Some(result);
@@ -153,7 +181,7 @@ impl Sort {
             return self.push(tile::sort_kernel(&job, tiling, None), 1);
         }
         // Each pass reads one half of this array and writes the other.
-        let runs = self.allocate(2 * tiling.total(&job) * job.layout().bytes());
+        let runs = self.allocate(scratch, 2 * tiling.total(&job) * job.layout().bytes());
         self.push(tile::sort_kernel(&job, tiling, Some(runs)), 1);
         self.push(tile::merge_kernel(&job, tiling, runs), tiling.passes());
     }

@@ -216,7 +216,7 @@ impl<'a> Worker<'a> {
     fn half(&self, b: &mut Builder, runs: Array, pass: Reg) -> Items {
         let (layout, capacity) = (self.job.layout(), self.tiling.total(self.job));
         let parity = b.binary_int(Binary::And, pass, 1);
-        let base = b.argument(runs.base as u32);
+        let base = b.argument(runs.base);
         let base = Base::Global(linear(b, parity, capacity * layout.bytes(), base));
         Items {
             layout,

@@ -2,6 +2,7 @@
 
 mod accesses;
 mod control;
+mod factor;
 mod harness;
 mod operations;
 mod schedules;

@@ -109,6 +109,8 @@ fn comparisons_and_moves(b: &mut Builder, x: Reg, y: Reg) -> Vec<Reg> {
             [Binary::And, Binary::Or, Binary::Xor].map(|op| b.binary(op, unequal, at_most)),
         );
         results.extend([b.expr(Expr::Any(less)), b.extract(less, 3)]);
+        let lanes = b.expr(Expr::Ballot(less));
+        results.extend([lanes, b.expr(Expr::CountOnes(lanes))]);
     }
     let patterns = [1, 5, 16, 31].into_iter().flat_map(|n| [Shuffle::Xor(n), Shuffle::Up(n)]);
     results.extend(patterns.chain([Shuffle::Up(32)]).map(|pattern| b.shuffle(pattern, x)));

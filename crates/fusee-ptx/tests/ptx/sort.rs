@@ -1,8 +1,9 @@
 //! The sorting kernels, against a stable sort.
 
-use fusee_graph::DType;
+use fusee_graph::{DType, RadixSort, Routine, Type};
 use fusee_kernel::lane;
-use fusee_ptx::{Arch, Sort, argsort};
+use fusee_plan::LibraryCall;
+use fusee_ptx::{Arch, BUSY, Sort, sort_kernels};
 
 use crate::harness::{ARCHES, assemble, random, simulate};
 
@@ -13,6 +14,37 @@ const PATTERNS: [fn(u64, usize) -> u64; 4] = [
     |_, _| u64::MAX,
     |_, position| !position as u64,
 ];
+
+fn kernels_of(
+    routine: Routine,
+    shape: [usize; 2],
+    operands: &[DType],
+    arch: Arch,
+    busy: u32,
+) -> Sort {
+    let operands = operands.iter().map(|&dtype| Type::new(dtype, &shape)).collect();
+    sort_kernels(&LibraryCall { routine, operands, results: Vec::new() }, arch, busy).unwrap()
+}
+
+fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sort {
+    kernels_of(Routine::ArgSort(keep), [rows, length], &[key], arch, BUSY)
+}
+
+fn bytes(elements: impl IntoIterator<Item = u64>, size: usize) -> Vec<u8> {
+    elements.into_iter().flat_map(|x| x.to_le_bytes().into_iter().take(size)).collect()
+}
+
+/// Whether `sort` makes the `expected` results of the `operands`.
+fn gives(sort: &Sort, operands: &[Vec<u8>], expected: &[Vec<u8>]) -> bool {
+    sort.kernels.iter().for_each(|kernel| lane::check(kernel).unwrap());
+    let sizes = expected.iter().map(Vec::len).chain([sort.scratch]);
+    let mut buffers = operands.to_vec();
+    buffers.extend(sizes.map(|size| vec![0xee; size]));
+    for launch in &sort.launches {
+        simulate(&sort.kernels[launch.kernel], Arch::SM_90, &mut buffers, &[launch.argument]);
+    }
+    buffers[..buffers.len() - 1] == [operands, expected].concat()
+}
 
 fn check(rows: usize, length: usize, keep: usize, pattern: usize) {
     for (dtype, size) in [(DType::U32, 4), (DType::U64, 8)] {
@@ -27,14 +59,88 @@ fn check(rows: usize, length: usize, keep: usize, pattern: usize) {
         let expected: Vec<_> =
             keys.chunks(length).flat_map(least).flat_map(u32::to_le_bytes).collect();
 
-        let Sort { scratch, kernels, launches } = argsort(rows, length, keep, dtype, Arch::SM_90);
-        kernels.iter().for_each(|kernel| lane::check(kernel).unwrap());
-        let keys = keys.iter().flat_map(|key| key.to_le_bytes().into_iter().take(size)).collect();
-        let mut buffers = [keys, vec![0xee; expected.len()], vec![0xee; scratch]];
-        for launch in launches {
-            simulate(&kernels[launch.kernel], Arch::SM_90, &mut buffers, &[launch.argument]);
+        let sort = argsort(rows, length, keep, dtype, Arch::SM_90);
+        let is_right = gives(&sort, &[bytes(keys, size)], &[expected]);
+        assert!(is_right, "{keep} of {rows} x {length} {dtype:?}, pattern {pattern}");
+    }
+}
+
+/// `dtypes` are those of the keys and of what they carry.
+fn check_radix(
+    sort: RadixSort,
+    shape @ [rows, length]: [usize; 2],
+    dtypes: &[DType],
+    pattern: usize,
+    busy: u32,
+) {
+    let column = |seed: usize| random((length + seed) as u64).take(rows * length).collect();
+    let mut columns: Vec<Vec<u64>> = (0..dtypes.len()).map(column).collect();
+    for (position, key) in columns[0].iter_mut().enumerate() {
+        *key = PATTERNS[pattern](*key, position) & u64::MAX >> (64 - sort.bits);
+    }
+    let mut order = Vec::from_iter(0..rows * length);
+    order.sort_by_key(|&at| (at / length, columns[0][at]));
+
+    let (mut operands, mut expected) = (Vec::new(), Vec::new());
+    for (column, dtype) in columns.iter().zip(dtypes) {
+        operands.push(bytes(column.iter().copied(), dtype.size()));
+        expected.push(bytes(order.iter().map(|&at| column[at]), dtype.size()));
+    }
+    expected.extend(sort.positions.then(|| bytes(order.iter().map(|at| (at % length) as u64), 4)));
+    let kernels = kernels_of(Routine::RadixSort(sort), shape, dtypes, Arch::SM_90, busy);
+    let is_right = gives(&kernels, &operands, &expected[usize::from(!sort.keys)..]);
+    assert!(is_right, "{sort:?} of {shape:?} {dtypes:?}, pattern {pattern}");
+}
+
+#[test]
+fn radix_sorts_of_every_number_of_passes_with_every_result() {
+    let keys =
+        [(1, DType::U8), (13, DType::U16), (20, DType::U32), (32, DType::U32), (33, DType::U64)];
+    let carried: [&[DType]; 3] = [&[], &[DType::F64, DType::I8], &[DType::BF16]];
+    for (row, (bits, key)) in keys.into_iter().enumerate() {
+        for (case, (keys, positions)) in
+            [(true, false), (false, true), (true, true)].into_iter().enumerate()
+        {
+            let dtypes = [&[key], carried[(row + case) % 3]].concat();
+            check_radix(RadixSort { bits, keys, positions }, [2, 1100], &dtypes, case % 2, BUSY);
         }
-        assert!(buffers[1] == expected, "{keep} of {rows} x {length} {dtype:?}, pattern {pattern}");
+    }
+    let values_alone = RadixSort { bits: 64, keys: false, positions: false };
+    check_radix(values_alone, [1, 1500], &[DType::U64, DType::F32], 0, BUSY);
+}
+
+#[test]
+fn radix_sorts_around_whole_tiles() {
+    let sort = RadixSort { bits: 16, keys: true, positions: true };
+    for (case, length) in
+        [1, 33, 1023, 1024, 1025, 2048, 7 * 1024, 8 * 1024 + 1].into_iter().enumerate()
+    {
+        check_radix(sort, [1 + case % 3, length], &[DType::U16], case % 4, BUSY);
+    }
+}
+
+#[test]
+fn radix_sorts_that_fill_the_card() {
+    let sort = RadixSort { bits: 12, keys: true, positions: true };
+    check_radix(sort, [1, 8193], &[DType::U32], 0, 1);
+    check_radix(RadixSort { positions: false, ..sort }, [1, 20_000], &[DType::U16], 1, 1);
+    // Blocks count several tiles, and the last of a row fewer.
+    check_radix(
+        RadixSort { bits: 7, ..sort },
+        [2, 13_000],
+        &[DType::U8, DType::U64, DType::U64],
+        0,
+        1,
+    );
+}
+
+#[test]
+fn radix_kernels_assemble() {
+    let sort = Routine::RadixSort(RadixSort { bits: 64, keys: true, positions: true });
+    for arch in ARCHES {
+        let sort = kernels_of(sort.clone(), [3, i32::MAX as usize], &[DType::U64; 3], arch, BUSY);
+        assert!(sort.kernels.iter().all(|kernel| kernel.scratch <= arch.shared_bytes()));
+        assemble(&sort.kernels, arch);
     }
 }
 

@@ -1,5 +1,7 @@
 //! The bounds of elementwise operations.
 
+use std::sync::Arc;
+
 use std::f64::consts::PI;
 
 use fusee_graph::{Binary, DType, Direction, Elementwise, Literal, Scalar, Specials, Unary};
@@ -59,12 +61,22 @@ pub(super) fn after_product(op: Elementwise, args: &[Bounded], result: Bounded) 
         }
         _ => return result,
     };
-    Bounded::computed(result.value.clone(), |position, y| {
-        let [a, b] = [0, args.len() - 1].map(|which| norm(args[which].value.get(position)));
-        let rounding = ulp(coarsest, if is_sum { a + b } else { norm(y) });
+    let operands = [&args[0], &args[args.len() - 1]];
+    let size = |x: &Bounded, position| norm(x.value.get(position));
+    // Terms that have cancelled may yet be added after this one.
+    let sizes = |position: usize| -> f64 {
+        let own = |x: &&Bounded| x.terms.get(position).copied().unwrap_or(size(x, position));
+        operands.iter().map(own).sum()
+    };
+    let terms: Arc<[f64]> =
+        (0..if is_sum { result.value.ty().count() } else { 0 }).map(sizes).collect();
+    let widened = Bounded::computed(result.value.clone(), |position, y| {
+        let [a, b] = operands.map(|x| size(x, position));
+        let rounding = ulp(coarsest, if is_sum { terms[position] } else { norm(y) });
         let is_exact = rounding < 1.0 && [a, b, norm(y)].into_iter().all(is_whole);
         result.bound(position) + if is_exact { EXACT } else { 2.0 * rounding }
-    })
+    });
+    Bounded { terms, ..widened }
 }
 
 /// What a real operation on exact operands may be off by.

@@ -200,7 +200,9 @@ pub(super) fn routine(
         Routine::MatMul(_) | Routine::Convolution(_) => {
             vec![product(op, operands, results.remove(0))]
         }
-        Routine::ArgSort(_) => vec![Bounded::exact(results.remove(0))],
+        Routine::ArgSort(_) | Routine::RadixSort(_) => {
+            results.into_iter().map(Bounded::exact).collect()
+        }
         Routine::Fft(_) => {
             let rounding = 64.0 * ulp(dtype, sizes(&first.value).iter().sum());
             let tame = sizes(&first.value).iter().all(|&size| size < 1e20);

@@ -27,11 +27,13 @@ pub struct Bounded {
     bounds: Arc<[f64]>,
     /// Whether it comes from a product by steps that might all be its epilogue, or in a sweep.
     follows_product: bool,
+    /// If it is a sum of such steps, the magnitudes of its terms added up; otherwise empty.
+    terms: Arc<[f64]>,
 }
 
 impl Bounded {
     pub(crate) fn exact(value: Literal) -> Bounded {
-        Bounded { value, bounds: Arc::default(), follows_product: false }
+        Bounded { value, bounds: Arc::default(), follows_product: false, terms: Arc::default() }
     }
 
     /// `bound` is asked about each position and the element there.
@@ -42,7 +44,7 @@ impl Bounded {
         if bounds.iter().all(|&bound| bound == EXACT) {
             bounds.clear();
         }
-        Bounded { value, bounds: bounds.into(), follows_product: false }
+        Bounded { bounds: bounds.into(), ..Bounded::exact(value) }
     }
 
     /// For the result of arithmetic, which may overflow and which makes NaNs of any sign.
@@ -192,7 +194,11 @@ fn apply(op: &Op, args: &[Bounded]) -> Vec<Bounded> {
         }
         Op::Call(callee) => run(callee, args),
         Op::Barrier => {
-            args.iter().map(|arg| Bounded { follows_product: false, ..arg.clone() }).collect()
+            let fence = |arg: &Bounded| Bounded {
+                bounds: arg.bounds.clone(),
+                ..Bounded::exact(arg.value.clone())
+            };
+            args.iter().map(fence).collect()
         }
         _ => {
             let values: Vec<Literal> = args.iter().map(|arg| arg.value.clone()).collect();
@@ -226,7 +232,10 @@ fn bound(op: &Op, args: &[Bounded], mut results: Vec<Literal>) -> Vec<Bounded> {
         Op::SelectAndScatter(..) => 0..1,
         Op::Sort(..) | Op::TopK(_) => 0..args.len(),
         Op::Routine(routine)
-            if matches!(**routine, Routine::ArgSort(_) | Routine::Linalg { .. }) =>
+            if matches!(
+                **routine,
+                Routine::ArgSort(_) | Routine::RadixSort(_) | Routine::Linalg { .. }
+            ) =>
         {
             0..args.len()
         }

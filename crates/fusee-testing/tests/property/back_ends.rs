@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use fusee_cpu::Cpu;
+use fusee_cuda::Cuda;
 use fusee_graph::Literal;
 use fusee_plan::switches::{Optional, without};
-use fusee_plan::{Attending, Splitting, Tallying, Target};
-use fusee_runtime::{Pool, Queue};
+use fusee_plan::{Attending, Relaying, Splitting, Tallying, Target};
+use fusee_runtime::{Device, Pool, Queue};
 use fusee_sim_device::{BUSY, SimulatedGpu};
 use fusee_testing::{Case, Scale};
+use fusee_toolchain::{CudaOptions, Toolchain};
 
 use crate::guarded::Guarded;
 use crate::{device, stepper};
@@ -19,7 +21,7 @@ pub type BackEnd = Box<dyn Fn(&Case, u64) -> Result<Vec<Literal>, String>>;
 /// The back ends that are machine code. A processor has only some of them.
 pub const INSTRUCTION_SETS: [&str; 3] = ["avx2", "avx512", "neon"];
 
-/// The back end of this name, if this processor can run it.
+/// The back end of this name, if this machine can run it.
 pub fn open(name: &str) -> Option<BackEnd> {
     Some(match name {
         "cpu-plans" => Box::new(|case, seed| stepper::by_graphs(case, &varied(&Target::CPU, seed))),
@@ -29,6 +31,7 @@ pub fn open(name: &str) -> Option<BackEnd> {
             stepper::by_lanes(case, &varied(&Target::CPU, seed), 4 << (seed / 2 % 4))
         }),
         "ptx" => simulator(),
+        "cuda" => card()?,
         isa => machine_code(isa)?,
     })
 }
@@ -56,11 +59,14 @@ pub fn varied(target: &Target, seed: u64) -> Target {
     let low = Target {
         rows: eager,
         columns: eager,
+        relaying: target.relaying.map(|_| Relaying { piece: 8, elements: 0 }),
         tallying: Tallying { narrowest: 2, pieces: 1, ..target.tallying },
         attention: Attending { enough: 1, ..target.attention },
         generated_product: 16,
         unrolled_linalg: 2,
+        radix_length: target.radix_length.map(|_| 4),
         resident_work: 64,
+        block_bytes: 16,
         ..target.clone()
     };
     if seed % 4 == 1 { low } else { Target { processors: 2, local_bytes: 8 << 10, ..low } }
@@ -98,4 +104,16 @@ fn simulator() -> BackEnd {
         let card = &cards[seed as usize % cards.len()];
         device::run(case, &varied(&Target::GPU, seed), card).map_err(|error| error.to_string())
     })
+}
+
+/// Runs on the first GPU, with the libraries under `FUSEE_CUDA_DIR` or in a usual place.
+fn card() -> Option<BackEnd> {
+    let dirs = std::env::var_os("FUSEE_CUDA_DIR");
+    let roots = Vec::from_iter(dirs.iter().flat_map(std::env::split_paths));
+    let toolchain = Toolchain::new(&roots, &CudaOptions::default(), None);
+    let cuda = Cuda::open(&toolchain, Some(&[0])).ok()?.pop()?;
+    let (target, queue) = (cuda.target().clone(), Queue::new(cuda));
+    Some(Box::new(move |case, seed| {
+        device::run(case, &varied(&target, seed), &queue).map_err(|error| error.to_string())
+    }))
 }

@@ -2,7 +2,8 @@
 
 use fusee_cpu::Cpu;
 use fusee_graph::{
-    Binary, Builder, DType, Direction, Dot, Op, Precision, Program, Scalar, Type, Value, Values,
+    Binary, Builder, DType, Direction, Dot, Fft, FftKind, Op, Precision, Program, Routine, Scalar,
+    Type, Value, Values,
 };
 use fusee_plan::{Base, Kernel, Plan, Step, Target};
 use fusee_runtime::{Device, Queue};
@@ -231,5 +232,55 @@ fn products_leave_a_scan_in_rounds() {
         });
         let plan = simulate(&case, &target);
         assert_eq!(depth(&plan.steps), 2, "{plan}");
+    }
+}
+
+#[test]
+fn tasks_slice_the_stacks_of_a_batched_scan_where_they_lie() {
+    for (members, is_copied) in [(64, false), (61, true)] {
+        let case = case(DType::I32, &[&[members, 40, 12], &[members, 12]], |b, args| {
+            let inputs = b.transpose(args[0], &[1, 0, 2]);
+            let zeros = b.int_like(inputs, 0);
+            let state = counted(b, 40, &[args[1], zeros, inputs], |b, trip, state| {
+                let (x, zero) = (b.row(state[2], trip), b.int_like(trip, 0));
+                let mirrored = b.reverse(state[0], &[1]);
+                let next = (0..24).fold(x, |sum, _| b.binary(Binary::Sub, mirrored, sum));
+                let next = b.binary(Binary::Mul, next, mirrored);
+                let row = b.reshape(next, &[1, members, 12]);
+                vec![next, b.add(Op::DynamicUpdateSlice, &[state[1], row, trip, zero, zero])]
+            });
+            Values::from_elem(b.transpose(state[1], &[1, 0, 2]), 1)
+        });
+        let plan = simulate(&case, &Target { processors: 2, ..Target::GPU });
+        assert!(tasks(&plan) > 1, "{plan}");
+        assert_eq!(plan.arena_bytes >= 4 * members * 40 * 12, is_copied, "{plan}");
+    }
+}
+
+#[test]
+fn products_and_transforms_run_in_blocks_of_rows() {
+    let target = Target { block_bytes: 64, generated_product: 16, ..Target::GPU };
+    let scores = case(DType::F32, &[&[1, 48, 3], &[20, 3], &[48]], |b, args| {
+        let weights = b.transpose(args[1], &[1, 0]);
+        let scores = dot(b, [args[0], weights], [2, 0]);
+        let (scales, zero) =
+            (b.broadcast(args[2], &[1, 48, 20], &[1]), b.scalar(Scalar::from_int(DType::F32, 0)));
+        let scaled = b.binary(Binary::Mul, scores, scales);
+        let sums = b.reduce(Binary::Add, scaled, zero, &[2]);
+        // What needs every block comes between two members of the loop.
+        let total = b.reduce(Binary::Add, sums, zero, &[0, 1]);
+        [total, b.slice_dim(scores, 2, 4, 6), sums][..].into()
+    });
+    let spectra = case(DType::F32, &[&[12, 8]], |b, args| {
+        let zero = b.scalar(Scalar::from_int(DType::F32, 0));
+        let padded = b.pad_dim(args[0], zero, 1, 0, 8);
+        let (kind, lengths) = (FftKind::RealForward, [16][..].into());
+        let fft = Routine::Fft(Fft { kind, lengths, normalised: false, padded: false });
+        let spectra = b.add(Op::Routine(fft.into()), &[padded]);
+        Values::from_elem(b.slice_dim(spectra, 1, 1, 4), 1)
+    });
+    for case in [scores, spectra] {
+        let plan = simulate(&case, &target);
+        assert_eq!(depth(&plan.steps), 1, "{plan}");
     }
 }

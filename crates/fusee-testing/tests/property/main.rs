@@ -11,9 +11,11 @@ mod guarded;
 mod loops;
 mod products;
 mod regressions;
+mod scans;
 mod stepper;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -109,4 +111,18 @@ fn machine_code_gives_the_same_bits_on_any_number_of_threads() {
 #[test]
 fn ptx_in_the_simulator() {
     check(back_ends::open("ptx").unwrap());
+}
+
+#[test]
+fn kernels_and_libraries_on_a_gpu() {
+    match back_ends::open("cuda") {
+        Some(card) => check(card),
+        None => {
+            assert!(std::env::var_os("FUSEE_TEST_GPU").is_none(), "there is no GPU");
+            // The harness would hide what `eprintln!` prints.
+            std::io::stderr()
+                .write_all(b"left out random programs on a GPU: there is none\n")
+                .unwrap();
+        }
+    }
 }

@@ -271,3 +271,23 @@ fn complex_atan2_is_checked_on_the_axes_but_not_on_its_cuts() {
         }";
     assert_eq!(share_checked(function), 0.5);
 }
+
+#[test]
+fn a_bias_may_be_added_before_an_addend_cancels_the_product() {
+    check(
+        "() -> tensor<33x33xf32> {
+          %0 = stablehlo.constant dense<1.0> : tensor<33x64xf32>
+          %x = stablehlo.optimization_barrier %0 : tensor<33x64xf32>
+          %1 = stablehlo.constant dense<-64.0> : tensor<33x33xf32>
+          %addend = stablehlo.optimization_barrier %1 : tensor<33x33xf32>
+          %2 = stablehlo.constant dense<1.0e-20> : tensor<33xf32>
+          %row = stablehlo.optimization_barrier %2 : tensor<33xf32>
+          %product = stablehlo.dot_general %x, %x, contracting_dims = [1] x [1]
+            : (tensor<33x64xf32>, tensor<33x64xf32>) -> tensor<33x33xf32>
+          %zero = stablehlo.add %addend, %product : tensor<33x33xf32>
+          %bias = stablehlo.broadcast_in_dim %row, dims = [1] : (tensor<33xf32>) -> tensor<33x33xf32>
+          %sum = stablehlo.add %bias, %zero : tensor<33x33xf32>
+          return %sum : tensor<33x33xf32>
+        }",
+    );
+}

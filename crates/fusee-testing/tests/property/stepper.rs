@@ -167,7 +167,15 @@ impl Stepper<'_> {
         Err("a loop does not end".into())
     }
 
-    fn fused(&self, memory: &mut Memory, Fused { graph, .. }: &Fused, args: &[Place]) -> Outcome {
+    fn fused(&self, memory: &mut Memory, fused: &Fused, args: &[Place]) -> Outcome {
+        let graph = &fused.graph;
+        if fused.relay.is_some() {
+            let board = self.bytes(memory, &args[args.len() - 1]);
+            if board.iter().any(|&byte| byte != 0) {
+                return Err("a relay's board is not clear".into());
+            }
+            board.fill(UNDEFINED);
+        }
         let (operands, results) = args.split_at(graph.parameters().len());
         let operands = self.read(memory, &graph.types(graph.parameters()), operands)?;
         let values = fusee_reference::run(graph, &operands).map_err(|error| error.to_string())?;

@@ -59,6 +59,24 @@ impl Builder {
         self.push(Stmt::Arrive);
     }
 
+    /// See [`Stmt::Increment`]. The access has a varying index.
+    pub fn increment(&mut self, access: Access) {
+        self.push(Stmt::Increment(access));
+    }
+
+    /// See [`Stmt::WarpBarrier`].
+    pub fn warp_barrier(&mut self) {
+        self.push(Stmt::WarpBarrier);
+    }
+
+    /// See [`Stmt::Ticket`].
+    pub fn ticket(&mut self, counter: Access) -> Reg {
+        let ticket =
+            self.fresh(Ty { kind: Kind::I32, varying: false }, self.frames.len() - 1, None);
+        self.push(Stmt::Ticket(ticket, counter));
+        ticket
+    }
+
     /// See [`Stmt::Barrier`].
     pub fn barrier(&mut self) {
         self.push(Stmt::Barrier);

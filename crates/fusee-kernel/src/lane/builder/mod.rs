@@ -186,7 +186,7 @@ impl Builder {
         let varying = operands.iter().any(|&reg| self.is_varying(reg));
         let (kind, varying) = match expr {
             Expr::Splat(reg) => return self.splat(reg),
-            Expr::Warp => (Kind::I32, false),
+            Expr::Warp | Expr::Ballot(_) => (Kind::I32, false),
             Expr::Lane => (Kind::I32, true),
             Expr::Compare(..) => (Kind::Bool, varying),
             Expr::Cast(_, _, to) => (to, varying),

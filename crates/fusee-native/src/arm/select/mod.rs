@@ -14,9 +14,9 @@ use fusee_kernel::lane::{Access, Cast, Expr, Kind, Reg, Ty};
 use rustc_hash::FxHashMap;
 
 use super::table::*;
-use super::{MEMORY, NOT_EQUAL, Op};
+use super::{ABOVE, BELOW, EQUAL, GREATER, LESS, MEMORY, NOT_EQUAL, Op};
 use crate::code::{Class, Code, Condition, Register, Value};
-use crate::select::{Address, Processor, Registers, one, varying};
+use crate::select::{Address, Conditions, Processor, Registers, one, varying};
 use build::op;
 
 /// An AArch64 processor, and what selection keeps for it.
@@ -53,6 +53,8 @@ impl Neon {
 impl Processor<4> for Neon {
     type Op = Op;
     const PARAMETERS: [Register; 3] = [0, 1, 2];
+    const CONDITIONS: Conditions =
+        Conditions { equal: EQUAL, less: LESS, greater: GREATER, below: BELOW, above: ABOVE };
 
     fn layout(&self, ty: Ty) -> (Class, u8) {
         if ty.varying || ty.kind.is_float() { (Class::Vector, 16) } else { (Class::General, 8) }
@@ -88,6 +90,7 @@ impl Processor<4> for Neon {
                     false => one(s.scalar_cast(cast, from, to, a[0])),
                 }
             }
+            Expr::Ballot(_) | Expr::CountOnes(_) => panic!("the function is for a GPU"),
             Expr::Shuffle(pattern, a) => s.shuffle(pattern, a),
             Expr::Extract(a, lane) => {
                 let a = s.parts(a);
@@ -106,6 +109,10 @@ impl Processor<4> for Neon {
 
     fn call(s: &mut Selector, number: u32) {
         s.put(op(&BLR, false).n(s.host).immediate(number.into()));
+    }
+
+    fn compare(s: &mut Selector, wide: bool, a: Value, b: Value) {
+        s.compare_scalars(wide, a, b);
     }
 
     fn flags_of(s: &mut Selector, expr: Expr) -> Option<Condition> {

@@ -101,22 +101,11 @@ impl Selector<'_> {
         }
     }
 
-    fn integer_flags(&mut self, relation: Relation, wide: bool, a: Value, b: Value) -> Condition {
-        let (direct, reversed) = match relation {
-            Relation::Eq => (EQUAL, EQUAL),
-            Relation::Ne => (NOT_EQUAL, NOT_EQUAL),
-            Relation::Lt => (LESS, GREATER),
-            Relation::Le => (NOT_GREATER, NOT_LESS),
-            Relation::LtUnsigned => (BELOW, ABOVE),
-            Relation::LeUnsigned => (NOT_ABOVE, NOT_BELOW),
-        };
-        let (a, b, condition) =
-            if self.bits(a).is_some() { (b, a, reversed) } else { (a, b, direct) };
+    pub(super) fn compare_scalars(&mut self, wide: bool, a: Value, b: Value) {
         self.put(match self.signed(wide, b).filter(|&constant| sum(constant).is_some()) {
             Some(constant) => op(&SUBS_IMM, wide).n(a).immediate(constant),
             None => op(&SUBS, wide).both(a, b),
         });
-        condition
     }
 
     /// The signed value of a constant.

@@ -14,9 +14,9 @@ mod scalar;
 use fusee_kernel::lane::{Access, Expr, Kind, Reg, Ty};
 
 use super::table::*;
-use super::{Length, Op, RDI, RDX, RSI};
+use super::{ABOVE, BELOW, EQUAL, GREATER, LESS, Length, Op, RDI, RDX, RSI};
 use crate::code::{Class, Condition, Register, Value};
-use crate::select::{Address, Processor, Registers, one, varying};
+use crate::select::{Address, Conditions, Processor, Registers, one, varying};
 use build::op;
 
 /// An x86 processor.
@@ -50,6 +50,8 @@ impl Selector<'_> {
 impl Processor<2> for X86 {
     type Op = Op;
     const PARAMETERS: [Register; 3] = [RDI, RSI, RDX];
+    const CONDITIONS: Conditions =
+        Conditions { equal: EQUAL, less: LESS, greater: GREATER, below: BELOW, above: ABOVE };
 
     fn layout(&self, ty: Ty) -> (Class, u8) {
         match ty {
@@ -84,6 +86,7 @@ impl Processor<2> for X86 {
             }
             Expr::Select(condition, a, b) => s.select(ty, condition, a, b),
             Expr::Cast(cast, a, to) => s.cast(cast, a, to),
+            Expr::Ballot(_) | Expr::CountOnes(_) => panic!("the function is for a GPU"),
             Expr::Shuffle(pattern, a) => s.shuffle(pattern, a),
             Expr::Extract(a, lane) => one(s.extract(a, lane as usize)),
         }
@@ -99,6 +102,10 @@ impl Processor<2> for X86 {
 
     fn call(s: &mut Selector, number: u32) {
         s.put(op(&CALL, Length::Qword).second(s.host).immediate(number as i32));
+    }
+
+    fn compare(s: &mut Selector, wide: bool, a: Value, b: Value) {
+        s.compare_scalars(if wide { Length::Qword } else { Length::Dword }, a, b);
     }
 
     fn flags_of(s: &mut Selector, expr: Expr) -> Option<Condition> {

@@ -94,7 +94,7 @@ impl Selector<'_> {
                 let (kind, a, b) = (self.kind(a), self.value(a), self.value(b));
                 Some(match kind.is_float() {
                     true => self.float_flags(relation, kind, a, b),
-                    false => self.integer_flags(relation, length_of(kind), a, b),
+                    false => self.integer_flags(relation, kind.bits() == 64, a, b),
                 })
             }
             Expr::Any(mask) => {
@@ -111,21 +111,6 @@ impl Selector<'_> {
         }
     }
 
-    fn integer_flags(&mut self, relation: Relation, l: Length, a: Value, b: Value) -> Condition {
-        let (direct, reversed) = match relation {
-            Relation::Eq => (EQUAL, EQUAL),
-            Relation::Ne => (NOT_EQUAL, NOT_EQUAL),
-            Relation::Lt => (LESS, GREATER),
-            Relation::Le => (NOT_GREATER, NOT_LESS),
-            Relation::LtUnsigned => (BELOW, ABOVE),
-            Relation::LeUnsigned => (NOT_ABOVE, NOT_BELOW),
-        };
-        let (a, b, condition) =
-            if self.bits(a).is_some() { (b, a, reversed) } else { (a, b, direct) };
-        self.compare_scalars(l, a, b);
-        condition
-    }
-
     fn float_flags(&mut self, relation: Relation, kind: Kind, a: Value, b: Value) -> Condition {
         if let Relation::Eq | Relation::Ne = relation {
             // The flags would need two tests to tell equal from unordered.
@@ -138,7 +123,7 @@ impl Selector<'_> {
         if relation == Relation::Lt { ABOVE } else { NOT_BELOW }
     }
 
-    fn compare_scalars(&mut self, length: Length, a: Value, b: Value) {
+    pub(super) fn compare_scalars(&mut self, length: Length, a: Value, b: Value) {
         self.put(match self.immediate(length, b) {
             Some(constant) => op(&CMP_IMM, length).second(a).immediate(constant),
             None => op(&CMP, length).both(a, b),

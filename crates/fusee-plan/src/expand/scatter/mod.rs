@@ -6,13 +6,14 @@
 mod rows;
 
 use fusee_graph::{
-    Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Indexing, Op, Routine, Scalar,
-    Scatter, Type, Value, Values, other_dims,
+    Binary, Builder, DType, Dims, Direction, Elementwise, Graph, Indexing, Op, Scalar, Scatter,
+    Type, Value, Values, other_dims,
 };
 use smallvec::smallvec;
 
 use self::rows::Destination;
-use super::{call, take_along};
+use super::sort::sorted;
+use crate::Target;
 
 /// Up to this many rows, every update is applied in its turn, so the result is that of a CPU.
 const MOST_CHAINED_ROWS: usize = 8;
@@ -22,7 +23,12 @@ const LONGEST_PAIRED_ROW: usize = 1 << 14;
 /// How many sorted rows are scanned together. It fixes the order of sums.
 const CHUNK: usize = 32;
 
-pub(super) fn make_unique(b: &mut Builder, scatter: &Scatter, args: &[Value]) -> Values {
+pub(super) fn make_unique(
+    b: &mut Builder,
+    scatter: &Scatter,
+    args: &[Value],
+    target: &Target,
+) -> Values {
     let (tables, rest) = args.split_at(args.len() / 2);
     if one_window_per_batch(&scatter.indexing, b.ty(rest[0])) {
         let unique = Scatter { unique: true, ..scatter.clone() };
@@ -40,13 +46,13 @@ pub(super) fn make_unique(b: &mut Builder, scatter: &Scatter, args: &[Value]) ->
         return results;
     }
     let Some(merge) = merge else {
-        return in_rounds(b, &destination, tables, keys, &rows);
+        return in_rounds(b, &destination, tables, keys, &rows, target);
     };
     let row = b.ty(rows[0]).count() / b.ty(keys).count();
     let few = b.ty(keys).count() <= MOST_PAIRED_ROWS && row <= LONGEST_PAIRED_ROW;
     let (keys, is_last, merged) = match few {
         true => merge_pairwise(b, merge, keys, &rows),
-        false => merge_sorted(b, merge, &destination, keys, &rows),
+        false => merge_sorted(b, merge, &destination, keys, &rows, target),
     };
     destination.apply(b, tables, keys, is_last, &merged)
 }
@@ -166,12 +172,13 @@ fn merge_sorted(
     destination: &Destination,
     keys: Value,
     rows: &[Value],
+    target: &Target,
 ) -> Merged {
     let given = b.ty(keys).count();
     let (chunks, count) = (given.div_ceil(CHUNK), given.next_multiple_of(CHUNK));
     let nowhere = b.scalar(destination.nowhere());
     let keys = b.pad_dim(keys, nowhere, 0, 0, (count - given) as i64);
-    let (keys, order) = sorted(b, keys);
+    let (keys, order) = sorted(b, keys, destination.key_bits(), target);
     let is_last = differs_from_neighbour(b, keys, 1);
     // Rows that are not wanted all read row 0, which costs no memory traffic.
     let first = b.int_like(order, 0);
@@ -224,8 +231,9 @@ fn in_rounds(
     tables: &[Value],
     keys: Value,
     rows: &[Value],
+    target: &Target,
 ) -> Values {
-    let (keys, order) = sorted(b, keys);
+    let (keys, order) = sorted(b, keys, destination.key_bits(), target);
     let starts = differs_from_neighbour(b, keys, -1);
     let zero = Scalar::from_int(DType::I32, 0);
     let nowhere = b.full(&b.shape(keys), destination.nowhere());
@@ -252,12 +260,6 @@ fn in_rounds(
             .collect()
     });
     b.add_multi(Op::While([condition, body]), &state)[1..].into()
-}
-
-/// The keys in order, and where each came from.
-fn sorted(b: &mut Builder, keys: Value) -> (Value, Value) {
-    let order = call(b, Routine::ArgSort(b.ty(keys).count()), &[keys])[0];
-    (take_along(b, keys, order, 0), order)
 }
 
 /// Whether each key differs from the one `step` places on, or has none there.

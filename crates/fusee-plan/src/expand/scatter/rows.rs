@@ -21,6 +21,11 @@ impl Destination {
         Scalar::from_int(dtype, count as i128)
     }
 
+    /// The bits that the greatest key has.
+    pub(super) fn key_bits(&self) -> u32 {
+        self.nowhere().bits.max(1).ilog2() + 1
+    }
+
     /// Combines into `tables` the `rows` that are `due`, which have distinct `keys`.
     pub(super) fn apply(
         &self,

@@ -8,7 +8,9 @@ use fusee_graph::{
 #[derive(Clone, Copy)]
 pub(super) struct Key {
     pub(super) value: Value,
-    bits: u32,
+    pub(super) bits: u32,
+    /// The integers that the key is made of, if it only flips some of their bits, and those bits.
+    origin: Option<(Value, i128)>,
 }
 
 fn word(bits: u32) -> DType {
@@ -16,6 +18,10 @@ fn word(bits: u32) -> DType {
 }
 
 impl Key {
+    pub(super) fn new(value: Value, bits: u32) -> Key {
+        Key { value, bits, origin: None }
+    }
+
     /// The key in the order of `x`, which for floats is the total order.
     pub(super) fn total(b: &mut Builder, x: Value) -> Key {
         let dtype = b.dtype(x);
@@ -41,7 +47,8 @@ impl Key {
             }
             _ => pattern,
         };
-        Key { value, bits }
+        let flipped = if dtype.class() == Class::Signed { sign } else { 0 };
+        Key { value, bits, origin: dtype.is_integer().then_some((x, flipped)) }
     }
 
     /// The key in the order of `<`, under which zeros tie. NaN, which that leaves open, is greatest.
@@ -52,15 +59,25 @@ impl Key {
         let zero = b.float_like(x, 0.0);
         let is_zero = b.compare(Direction::Eq, x, zero);
         let canonical = b.select(is_zero, zero, x);
-        let Key { value, bits } = Key::total(b, canonical);
+        let Key { value, bits, .. } = Key::total(b, canonical);
         let is_nan = b.compare(Direction::Ne, x, x);
         let greatest = b.int_like(value, (1 << bits) - 1);
-        Key { value: b.select(is_nan, greatest, value), bits }
+        Key::new(b.select(is_nan, greatest, value), bits)
     }
 
     /// The key in the opposite order.
     pub(super) fn reversed(self, b: &mut Builder) -> Key {
-        Key { value: b.binary_int(Binary::Xor, self.value, (1 << self.bits) - 1), ..self }
+        let all = (1 << self.bits) - 1;
+        let origin = self.origin.map(|(x, flipped)| (x, flipped ^ all));
+        Key { value: b.binary_int(Binary::Xor, self.value, all), origin, ..self }
+    }
+
+    /// The elements of `x` that have these `keys`, if the key tells them.
+    pub(super) fn restore(self, b: &mut Builder, x: Value, keys: Value) -> Option<Value> {
+        let (_, flipped) = self.origin.filter(|&(origin, _)| origin == x)?;
+        let pattern = b.binary_int(Binary::Xor, keys, flipped);
+        let pattern = b.convert(pattern, DType::integer(Class::Unsigned, self.bits)?);
+        Some(b.bitcast(pattern, b.dtype(x)))
     }
 }
 
@@ -73,7 +90,7 @@ pub(super) fn pack(b: &mut Builder, keys: &[Key]) -> Vec<Key> {
                 let bits = high.bits + key.bits;
                 let [upper, lower] = [high.value, key.value].map(|x| b.convert(x, word(bits)));
                 let upper = b.binary_int(Binary::ShiftLeft, upper, key.bits.into());
-                *high = Key { value: b.binary(Binary::Or, upper, lower), bits };
+                *high = Key::new(b.binary(Binary::Or, upper, lower), bits);
             }
             _ => words.push(key),
         }
