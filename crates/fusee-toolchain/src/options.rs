@@ -10,6 +10,8 @@ pub struct CudaOptions {
     pub ptxas: bool,
     /// `no-opt`: turn the assembler's optimisations off.
     pub no_opt: bool,
+    /// `no-graphs`: launch every kernel, and steer every loop, from the host.
+    pub no_graphs: bool,
     /// `verbose`: print what the assembler reports of each kernel.
     pub verbose: bool,
     /// `warn-spills`: warn of each kernel that spills registers to memory.
@@ -31,14 +33,15 @@ impl CudaOptions {
             match word {
                 "ptxas" => options.ptxas = true,
                 "no-opt" => options.no_opt = true,
+                "no-graphs" => options.no_graphs = true,
                 "verbose" => options.verbose = true,
                 "warn-spills" => options.warn_spills = true,
                 "print-first" => options.print = Some(PrintFrom::FirstThread),
                 "print-all" => options.print = Some(PrintFrom::AllThreads),
                 _ => {
                     return Err(Error::invalid(format!(
-                        "FUSEE_CUDA_OPTIONS takes ptxas, no-opt, verbose, warn-spills, print-first \
-                         and print-all, with commas between, and not `{word}`"
+                        "FUSEE_CUDA_OPTIONS takes ptxas, no-opt, no-graphs, verbose, warn-spills, \
+                         print-first and print-all, with commas between, and not `{word}`"
                     )));
                 }
             }

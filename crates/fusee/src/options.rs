@@ -159,6 +159,12 @@ impl Options {
         self
     }
 
+    /// `no-graphs`: launches every kernel, and steers every loop, from the host.
+    pub fn with_no_graphs(mut self, on: bool) -> Self {
+        self.cuda.no_graphs = on;
+        self
+    }
+
     /// `verbose`: prints what the assembler reports of each kernel.
     pub fn with_verbose(mut self, on: bool) -> Self {
         self.cuda.verbose = on;
@@ -252,7 +258,7 @@ mod tests {
             ("FUSEE_CACHE", "off"),
             ("FUSEE_CUDA_DIR", ":/one:two"),
             ("FUSEE_AUTOTUNE", "1"),
-            ("FUSEE_CUDA_OPTIONS", "ptxas,no-opt,verbose,warn-spills,print-all"),
+            ("FUSEE_CUDA_OPTIONS", "ptxas,no-opt,no-graphs,verbose,warn-spills,print-all"),
             ("FUSEE_PTXAS_FLAGS", "-O1"),
         ]);
         let built = (Options::default().with_threads(3).with_cpu_isa("avx2").with_dump("dumps"))
@@ -264,6 +270,7 @@ mod tests {
             .with_autotune(true)
             .with_ptxas(true)
             .with_no_opt(true)
+            .with_no_graphs(true)
             .with_verbose(true)
             .with_warn_spills(true)
             .with_print(PrintFrom::AllThreads)

@@ -109,9 +109,9 @@ impl Gpu {
         })
     }
 
-    /// Whether the driver is recent enough for [`Gpu::record`].
+    /// Whether the driver is recent enough for [`Gpu::record`], and the user wants graphs.
     pub(crate) fn can_record(&self) -> bool {
-        self.graphs.is_some()
+        self.graphs.is_some() && !self.toolchain.options().no_graphs
     }
 
     /// The graph that `build` makes. None of it runs.

@@ -144,3 +144,11 @@ fn adopted_code_is_used_where_it_fits_and_only_there() {
         }
     });
 }
+
+#[test]
+fn nothing_is_recorded_if_graphs_are_turned_off() {
+    for_each_case([()], |cuda, ()| {
+        let code = afresh(cuda, "no-graphs").load(&Plan::default(), None).unwrap();
+        assert!(code.recorder().is_none());
+    });
+}
