@@ -1,15 +1,19 @@
 //! Builds CUDA graphs, which replay at a fraction of the cost of their launches, and in which the GPU
 //! runs loops and branches by itself.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use fusee_runtime::{Address, Error, Recording, Result, catch_panic};
 
 use super::{Context, Gpu, Scratch, Stream, api};
-use crate::loader::{Handle, Owned, entry_points, output};
+use crate::loader::{Handle, Owned, entry_points, output, unavailable};
 use crate::lock;
+
+/// How often a recording is tried. Any thread that waits for the whole GPU spoils it, and NVIDIA's
+/// libraries may do that.
+const ATTEMPTS: usize = 4;
 
 const NODE_TYPE_KERNEL: u32 = 0;
 const NODE_TYPE_CONDITIONAL: u32 = 13;
@@ -91,6 +95,8 @@ pub(crate) struct Draft<'a> {
     api: &'a GraphApi,
     stream: Handle,
     graph: Handle,
+    /// Whether a capture has failed, in any part of the whole graph.
+    is_spoilt: &'a Cell<bool>,
 }
 
 impl Gpu {
@@ -114,8 +120,14 @@ impl Gpu {
         self.graphs.is_some() && !self.toolchain.options().no_graphs
     }
 
-    /// The graph that `build` makes. None of it runs.
-    pub(crate) fn record(&self, build: impl FnOnce(Draft) -> Result<()>) -> Result<Graph> {
+    /// The graph that `build` makes, which may be called again. None of it runs.
+    pub(crate) fn record(&self, mut build: impl FnMut(Draft) -> Result<()>) -> Result<Graph> {
+        let outcome = (0..ATTEMPTS).find_map(|_| self.try_record(&mut build).transpose());
+        outcome.unwrap_or_else(|| Err(unavailable("the driver keeps refusing a graph".into())))
+    }
+
+    /// The same, or `None` if the recording was spoilt.
+    fn try_record(&self, build: impl FnOnce(Draft) -> Result<()>) -> Result<Option<Graph>> {
         let graphs = self.graphs.as_deref();
         let graphs = graphs.ok_or_else(|| Error::unsupported("graphs need CUDA 12.3"))?;
         let (api, stream) = (&self.context.api, lock(&self.capture_stream));
@@ -124,12 +136,19 @@ impl Gpu {
         unsafe {
             let graph = Owned::new(api.destroy_graph, |graph| graphs.create(graph, 0))?;
             CAPTURE.set(Some((stream.raw, Scratch::default())));
-            let draft = Draft { gpu: self, api: graphs, stream: stream.raw, graph: graph.raw };
+            let is_spoilt = &Cell::new(false);
+            let draft =
+                Draft { gpu: self, api: graphs, stream: stream.raw, graph: graph.raw, is_spoilt };
             let outcome = catch_panic(|| build(draft));
             let scratch = CAPTURE.take().map(|(_, scratch)| scratch);
+            if is_spoilt.get() {
+                // The driver has freed the graph or one of its bodies, and would free that again.
+                std::mem::forget(graph);
+                return Ok(None);
+            }
             outcome?;
             let ready = Owned::new(api.destroy_instance, |r| api.instantiate(r, graph.raw, 0))?;
-            Ok(Graph { ready, _scratch: scratch, context: self.context.clone() })
+            Ok(Some(Graph { ready, _scratch: scratch, context: self.context.clone() }))
         }
     }
 }
@@ -164,6 +183,7 @@ impl<'a> Draft<'a> {
                 (0..count).map(end).collect()
             });
             let ended = output(|graph| self.gpu.context.api.end_capture(self.stream, graph));
+            self.is_spoilt.update(|was| was || ended.is_err());
             ends.and_then(|ends| ended.map(|_| ends))
         }
     }

@@ -27,7 +27,7 @@ impl Gpu {
 
 impl Stream<'_> {
     /// Whether some of the work queued so far has not finished.
-    pub(super) fn is_busy(self) -> bool {
+    pub(crate) fn is_busy(self) -> bool {
         // SAFETY: the stream is alive.
         unsafe { (self.api.query_stream)(self.raw) == api::ERROR_NOT_READY }
     }

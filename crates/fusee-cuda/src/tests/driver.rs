@@ -6,6 +6,7 @@ use fusee_runtime::{Device, Error, ErrorKind, Move, Node, Recording, Work};
 
 use super::{Guarded, for_each_case};
 use crate::Cuda;
+use crate::driver::Control;
 
 /// A kernel `add`, which adds its second argument to each of the 32 counters at its first.
 fn adder(cuda: &Cuda) -> String {
@@ -80,6 +81,31 @@ fn a_graph_runs_only_when_replayed_whatever_happens_while_it_is_recorded() {
             (0..3).for_each(|_| graph.replay().unwrap());
         }
         assert_eq!(copy.read(cuda), 1033_u64.to_le_bytes().repeat(32));
+    });
+}
+
+#[test]
+fn a_spoilt_recording_is_made_again() {
+    for_each_case([false, true], |cuda, &within_a_branch| {
+        let mut attempts = 0;
+        let graph = cuda.gpu.record(|mut draft| {
+            attempts += 1;
+            if attempts > 1 {
+                return Ok(());
+            }
+            if within_a_branch {
+                draft = draft.add_control(&[], Control::Switch, draft.condition()?, 1)?.1[0];
+            }
+            // To ask after a stream spoils its capture.
+            let ask = || {
+                cuda.gpu.queue(|stream, _| {
+                    stream.is_busy();
+                    Ok(())
+                })
+            };
+            draft.add(&[], ask).map(drop)
+        });
+        assert!(graph.is_ok() && attempts > 1);
     });
 }
 

@@ -106,11 +106,12 @@ fn simulator() -> BackEnd {
     })
 }
 
-/// Runs on the first GPU, with the libraries under `FUSEE_CUDA_DIR` or in a usual place.
+/// Runs on the first GPU, and heeds `FUSEE_CUDA_DIR` and `FUSEE_CUDA_OPTIONS`.
 fn card() -> Option<BackEnd> {
     let dirs = std::env::var_os("FUSEE_CUDA_DIR");
     let roots = Vec::from_iter(dirs.iter().flat_map(std::env::split_paths));
-    let toolchain = Toolchain::new(&roots, &CudaOptions::default(), None);
+    let words = std::env::var("FUSEE_CUDA_OPTIONS").unwrap_or_default();
+    let toolchain = Toolchain::new(&roots, &CudaOptions::parse(&words, "").unwrap(), None);
     let cuda = Cuda::open(&toolchain, Some(&[0])).ok()?.pop()?;
     let (target, queue) = (cuda.target().clone(), Queue::new(cuda));
     Some(Box::new(move |case, seed| {
