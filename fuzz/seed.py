@@ -111,7 +111,8 @@ def of_tests() -> Seeds:
 
 
 def of_numpy() -> Seeds:
-    for dtype in ["?", "u1", "<i2", ">i8", "f2", ">f4", "c16", jnp.bfloat16, jnp.int4]:
+    dtypes: list[Any] = ["?", "u1", "<i2", ">i8", "f2", ">f4", "c16", jnp.bfloat16, jnp.int4]
+    for dtype in dtypes:
         array = np.arange(6).reshape(2, 3).astype(dtype)
         for variant, version in [(array, (1, 0)), (array.T, (2, 0)), (array[:0], (3, 0))]:
             file = io.BytesIO()
