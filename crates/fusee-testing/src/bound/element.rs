@@ -89,7 +89,10 @@ fn own(op: Elementwise, x: &[Scalar], y: Scalar, working: DType) -> f64 {
         // Contraction skips the rounding of a product.
         Elementwise::Binary(Mul) if y.dtype == working => {
             let (a, b) = (parts(x[0])[0], parts(x[1])[0]);
-            let is_exact = !a.is_finite() || !b.is_finite() || a.mul_add(b, -value) == 0.0;
+            // The error of a tiny product is itself too small for an `f64`.
+            let shows_error = value.abs() * f64::EPSILON > 2.0 * f64::MIN_POSITIVE;
+            let is_exact = [a, b].iter().any(|x| *x == 0.0 || !x.is_finite())
+                || shows_error && a.mul_add(b, -value) == 0.0;
             if is_exact { EXACT } else { ulp(y.dtype, value.abs()) }
         }
         _ if !value.is_finite() => EXACT,

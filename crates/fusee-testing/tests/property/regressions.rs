@@ -291,3 +291,19 @@ fn a_bias_may_be_added_before_an_addend_cancels_the_product() {
         }",
     );
 }
+
+#[test]
+fn a_subnormal_product_may_be_contracted() {
+    // Half of three of the least steps rounds to two of them, and only contraction ends at -2.
+    check(
+        "() -> tensor<2xf64> {
+          %0 = stablehlo.constant dense<0x0000000000000003> : tensor<2xf64>
+          %x = stablehlo.optimization_barrier %0 : tensor<2xf64>
+          %1 = stablehlo.constant dense<0.5> : tensor<2xf64>
+          %half = stablehlo.optimization_barrier %1 : tensor<2xf64>
+          %product = stablehlo.multiply %x, %half : tensor<2xf64>
+          %rest = stablehlo.subtract %product, %x : tensor<2xf64>
+          return %rest : tensor<2xf64>
+        }",
+    );
+}
