@@ -3,13 +3,23 @@
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use fusee_runtime::{Result, catch_panic};
+use fusee_runtime::{Error, Result, catch_panic};
 
-/// Lowering a kernel recurses through its operations.
+/// Lowering a kernel recurses through its operations, and recording through control flow.
 const STACK_BYTES: usize = 64 << 20;
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// Waits for `work`, which neither sees nor changes the calling thread's own state.
+pub(crate) fn on_new_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+        let thread = (builder.spawn_scoped(scope, || catch_panic(work)))
+            .map_err(|error| Error::internal(format!("cannot start a thread: {error}")))?;
+        thread.join().expect("panics are caught")
+    })
 }
 
 /// Calls `work` for each index below `count`, on the calling thread and as many more as help.

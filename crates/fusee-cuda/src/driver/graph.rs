@@ -10,6 +10,7 @@ use fusee_runtime::{Address, Error, Recording, Result, catch_panic};
 use super::{Context, Gpu, Scratch, Stream, api};
 use crate::loader::{Handle, Owned, entry_points, output, unavailable};
 use crate::lock;
+use crate::parallel::on_new_thread;
 
 /// How often a recording is tried. Any thread that waits for the whole GPU spoils it, and NVIDIA's
 /// libraries may do that.
@@ -121,8 +122,15 @@ impl Gpu {
     }
 
     /// The graph that `build` makes, which may be called again. None of it runs.
-    pub(crate) fn record(&self, mut build: impl FnMut(Draft) -> Result<()>) -> Result<Graph> {
-        let outcome = (0..ATTEMPTS).find_map(|_| self.try_record(&mut build).transpose());
+    ///
+    /// Each attempt has a thread of its own. NVIDIA's libraries keep the error of a spoilt one in
+    /// the thread, and would report it in some later call.
+    pub(crate) fn record(
+        &self,
+        mut build: impl FnMut(Draft) -> Result<()> + Send,
+    ) -> Result<Graph> {
+        let attempt = |_| on_new_thread(|| self.try_record(&mut build)).transpose();
+        let outcome = (0..ATTEMPTS).find_map(attempt);
         outcome.unwrap_or_else(|| Err(unavailable("the driver keeps refusing a graph".into())))
     }
 

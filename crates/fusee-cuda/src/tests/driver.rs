@@ -4,7 +4,7 @@ use fusee_kernel::lane::{Access, Base, Builder, Kind};
 use fusee_plan::Plan;
 use fusee_runtime::{Device, Error, ErrorKind, Move, Node, Recording, Work};
 
-use super::{Guarded, for_each_case};
+use super::{Guarded, for_each_case, spoil};
 use crate::Cuda;
 use crate::driver::Control;
 
@@ -96,14 +96,7 @@ fn a_spoilt_recording_is_made_again() {
             if within_a_branch {
                 draft = draft.add_control(&[], Control::Switch, draft.condition()?, 1)?.1[0];
             }
-            // To ask after a stream spoils its capture.
-            let ask = || {
-                cuda.gpu.queue(|stream, _| {
-                    stream.is_busy();
-                    Ok(())
-                })
-            };
-            draft.add(&[], ask).map(drop)
+            draft.add(&[], || spoil(cuda)).map(drop)
         });
         assert!(graph.is_ok() && attempts > 1);
     });

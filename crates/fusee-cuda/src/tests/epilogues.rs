@@ -3,11 +3,13 @@
 use fusee_graph::DType::{BF16, F8E4M3FN, F16, F32, F64, I8, I32};
 use fusee_graph::{
     Activation, Convolution, ConvolutionKind, DType, Epilogue, FilterLayout, MatMul, Precision,
-    Routine, Scalar, Strided, Window,
+    Routine, Scalar, Strided, Type, Window,
 };
+use fusee_plan::Plan;
+use fusee_runtime::Device;
 
 use super::tensor::{Tensor, tolerance};
-use super::{for_each_case, run};
+use super::{Guarded, for_each_case, library_call, run, spoil};
 use crate::Cuda;
 
 /// Runs `routine` on factors of these shapes. A `poisoned` first factor starts with a NaN.
@@ -84,7 +86,7 @@ fn products_of_bytes_are_right() {
     for_each_case(cases, |cuda, &((operands, dtype), [m, n, k])| {
         let rhs = Strided { offset: 0, batch: 0, row: 1, column: k };
         let product = Routine::MatMul(MatMul { rhs, ..MatMul::dense([m, n, k], dtype) });
-        if fusee_runtime::Device::target(cuda).narrow_products.contains(&operands) {
+        if cuda.target().narrow_products.contains(&operands) {
             check(cuda, product, operands, [&[m, k], &[n, k]], false);
         }
     });
@@ -127,6 +129,40 @@ fn convolutions_apply_their_epilogues_and_keep_nans() {
         }
     }
     for_each_case(cases, check_convolution);
+}
+
+#[test]
+fn a_spoilt_recording_leaves_no_error_in_the_library() {
+    for_each_case(epilogues(BF16), |cuda, &epilogue| {
+        let conv = convolution(&[1, 9, 8, 3], 11, 2, epilogue);
+        let mut shapes = vec![conv.input.clone(), conv.filter()];
+        shapes.extend(epilogue.addend.map(|_| conv.output()));
+        shapes.push([conv.features][..].into());
+        let types = shapes.iter().map(|shape| Type::new(BF16, shape));
+        let call = library_call(Routine::Convolution(conv), types.collect());
+        let [operands, results] = [&call.operands, &call.results].map(|types| {
+            Vec::from_iter(types.iter().map(|ty| Guarded::blank(cuda, ty.bytes(), 0)))
+        });
+        let [from, to] =
+            [&operands, &results].map(|list| Vec::from_iter(list.iter().map(Guarded::address)));
+        let code = cuda.load(&Plan { routines: vec![call], ..Plan::default() }, None).unwrap();
+        // SAFETY: the buffers have the call's types, and outlive the work.
+        let convolve = || unsafe { code.routine(0, &from, &to) };
+        convolve().unwrap();
+        let mut is_first = true;
+        let graph = cuda.gpu.record(|draft| {
+            let work = || {
+                if std::mem::take(&mut is_first) {
+                    spoil(cuda)?;
+                }
+                convolve()
+            };
+            draft.add(&[], work).map(drop)
+        });
+        graph.unwrap();
+        convolve().unwrap();
+        results[0].read(cuda);
+    });
 }
 
 #[test]

@@ -52,6 +52,14 @@ fn leave_out(cause: fusee_runtime::Error) {
     std::io::stderr().write_all(note.as_bytes()).unwrap();
 }
 
+/// Spoils what this thread is recording, by asking after its stream.
+fn spoil(cuda: &Cuda) -> Result<()> {
+    cuda.gpu.queue(|stream, _| {
+        stream.is_busy();
+        Ok(())
+    })
+}
+
 /// Bytes on the GPU, between margins that must stay as they are.
 struct Guarded {
     block: Allocation,

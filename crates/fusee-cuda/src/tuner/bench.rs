@@ -33,7 +33,7 @@ pub(super) trait Bench {
     unsafe fn read(&self, to: &mut [MaybeUninit<u8>], from: Address) -> Result<()>;
 
     /// How long the device takes over what `runs` calls of `queue` give it.
-    fn time(&self, runs: u32, queue: &dyn Fn() -> Result<()>) -> Result<Duration>;
+    fn time(&self, runs: u32, queue: &(dyn Fn() -> Result<()> + Sync)) -> Result<Duration>;
 }
 
 impl Bench for Gpu {
@@ -59,7 +59,7 @@ impl Bench for Gpu {
         unsafe { self.download(to, from, Route::InOrder) }
     }
 
-    fn time(&self, runs: u32, queue: &dyn Fn() -> Result<()>) -> Result<Duration> {
+    fn time(&self, runs: u32, queue: &(dyn Fn() -> Result<()> + Sync)) -> Result<Duration> {
         let all = || (0..runs).try_for_each(|_| queue());
         // Launches from the host would take longer than short kernels do.
         let record = || self.record(|draft| draft.add(&[], all).map(drop)).ok();

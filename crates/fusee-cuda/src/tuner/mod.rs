@@ -29,7 +29,7 @@ const ENOUGH_TIME: Duration = Duration::from_millis(2);
 const MOST_RUNS: u32 = 32;
 
 /// Queues a candidate, given its operands, its results and its workspace.
-type Run<'a> = dyn Fn(&[Address], &[Address], Address) -> Result<()> + 'a;
+type Run<'a> = dyn Fn(&[Address], &[Address], Address) -> Result<()> + Sync + 'a;
 
 /// One way of computing a [`Problem`].
 pub(crate) struct Candidate<'a> {
@@ -135,7 +135,8 @@ fn examine(
     let workspace = Guarded::blank(bench, candidate.workspace_bytes)?;
     let [from, to] =
         [&inputs, &outputs].map(|all| Vec::from_iter(all.iter().map(Guarded::address)));
-    let time = |runs| bench.time(runs, &|| (candidate.run)(&from, &to, workspace.address()));
+    let scratch = workspace.address();
+    let time = |runs| bench.time(runs, &|| (candidate.run)(&from, &to, scratch));
     let read = || outputs.iter().map(Guarded::read).collect::<Result<Vec<_>>>();
 
     // The first run may also load the code.

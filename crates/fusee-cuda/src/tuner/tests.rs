@@ -1,8 +1,8 @@
 //! The tuner's rules, on the host's memory and with a clock that candidates advance themselves.
 
-use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fusee_graph::DType;
 use fusee_runtime::{HostMemory, Pool};
@@ -13,7 +13,7 @@ const LENGTH: usize = 300;
 
 struct Host {
     pool: Pool,
-    microseconds: Cell<u64>,
+    microseconds: AtomicU64,
 }
 
 impl Bench for Host {
@@ -41,10 +41,10 @@ impl Bench for Host {
         Ok(())
     }
 
-    fn time(&self, runs: u32, queue: &dyn Fn() -> Result<()>) -> Result<Duration> {
-        let start = self.microseconds.get();
+    fn time(&self, runs: u32, queue: &(dyn Fn() -> Result<()> + Sync)) -> Result<Duration> {
+        let start = self.microseconds.load(Relaxed);
         (0..runs).try_for_each(|_| queue())?;
-        Ok(Duration::from_micros(self.microseconds.get() - start))
+        Ok(Duration::from_micros(self.microseconds.load(Relaxed) - start))
     }
 }
 
@@ -65,12 +65,12 @@ enum Fault {
 
 impl Host {
     fn new() -> Self {
-        Self { pool: Pool::new(HostMemory), microseconds: Cell::new(0) }
+        Self { pool: Pool::new(HostMemory), microseconds: AtomicU64::new(0) }
     }
 
     fn candidate(&self, fault: Fault, cost: u64) -> Candidate<'_> {
         let run = move |operands: &[Address], results: &[Address], workspace: Address| {
-            self.microseconds.set(self.microseconds.get() + cost);
+            self.microseconds.fetch_add(cost, Relaxed);
             // SAFETY: each buffer has this length, and planted writes land in its guard zones.
             unsafe {
                 let [x, y] = [operands[0], results[0]]
@@ -85,7 +85,7 @@ impl Host {
                     Fault::WorkspaceOverrun => *(workspace as *mut u8).add(10) = 0,
                     Fault::ChangedOperand => x[7] = 0.0,
                     Fault::WrongElement => y[LENGTH - 1] += 0.1,
-                    Fault::Unrepeatable => y[0] = self.microseconds.get() as f32,
+                    Fault::Unrepeatable => y[0] = self.microseconds.load(Relaxed) as f32,
                     Fault::Refusal => return Err(Error::unsupported("it has no kernel")),
                 }
             }
@@ -136,7 +136,7 @@ fn a_choice_is_kept_on_disk_until_the_candidates_change() {
     let folder = std::env::temp_dir().join(format!("fusee-tuning-{}", std::process::id()));
     let choose = |field: &[(Fault, u64)]| {
         let (host, store) = (Host::new(), Store::new(Some(folder.clone()), Store::LIMIT));
-        (host.choose(&store, field).unwrap(), host.microseconds.get() > 0)
+        (host.choose(&store, field).unwrap(), host.microseconds.load(Relaxed) > 0)
     };
     let field = [(Fault::None, 9), (Fault::None, 5), (Fault::None, 2)];
     let outcomes = [&field[..2], &field[..2], &field].map(choose);
@@ -152,7 +152,7 @@ fn of_tuners_that_share_only_a_card_and_a_cache_one_measures() {
         let (host, store) = (Host::new(), Store::new(Some(folder.clone()), Store::LIMIT));
         start.wait();
         assert_eq!(host.choose(&store, &[(Fault::None, 9), (Fault::None, 5)]).unwrap(), 1);
-        usize::from(host.microseconds.get() > 0)
+        usize::from(host.microseconds.load(Relaxed) > 0)
     };
     let measured: usize = std::thread::scope(|scope| {
         [(); 4].map(|()| scope.spawn(measures)).map(|tuner| tuner.join().unwrap()).iter().sum()
