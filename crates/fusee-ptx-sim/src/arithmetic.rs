@@ -198,7 +198,16 @@ fn irregular(opcode: &str, count: usize) -> Option<Arithmetic> {
         "cvt.rn.f16.f32" => |a: f32| f16::from_f32(a),
         "cvt.rn.f16x2.f32" => |high: f32, low: f32| [high, low].map(f16::from_f32),
         "cvt.rn.bf16x2.f32" => |high: f32, low: f32| [high, low].map(bf16::from_f32),
+        "add.rn.bf16x2" => |a: u32, b: u32| pairwise(a, b, |a, b| a + b),
+        "sub.rn.bf16x2" => |a: u32, b: u32| pairwise(a, b, |a, b| a - b),
+        "mul.rn.bf16x2" => |a: u32, b: u32| pairwise(a, b, |a, b| a * b),
     }
+}
+
+/// `operation` on the high halves, and on the low.
+fn pairwise(a: u32, b: u32, operation: fn(bf16, bf16) -> bf16) -> [bf16; 2] {
+    let half = |word: u32, shift: u32| bf16::from_bits((word >> shift) as u16);
+    [16, 0].map(|shift| operation(half(a, shift), half(b, shift)))
 }
 
 /// Each digit of `picks` chooses a byte of `a` and `b`, or with its top bit that byte's sign.

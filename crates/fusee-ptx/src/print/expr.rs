@@ -15,6 +15,7 @@ impl Printer<'_> {
             {
                 self.round(reg, cast, a);
             }
+            _ if self.note_bfloat(reg, expr) => self.define_if_read(reg, |this| this.expr(expr)),
             _ => self.homes[reg.index()] = Some(self.expr(expr)),
         }
     }

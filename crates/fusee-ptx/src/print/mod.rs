@@ -11,6 +11,7 @@ macro_rules! emit {
     };
 }
 
+mod bfloat;
 mod debug;
 mod expr;
 mod matrix;
@@ -27,6 +28,7 @@ use fusee_plan::POLL;
 use rustc_hash::FxHashMap;
 
 use crate::arch::{Arch, WIDTH};
+use bfloat::Bfloats;
 use debug::Debugging;
 pub use debug::PrintFrom;
 use memory::{Addresses, Touches};
@@ -105,6 +107,7 @@ struct Printer<'a> {
     /// The stretches of `text` that only define a register which may go unread, in order.
     optional: Vec<(Reg, Range<usize>)>,
     halves: FxHashMap<Reg, Half>,
+    bfloats: Bfloats,
     /// How many registers of each class are in use.
     counts: [u32; Class::ALL.len()],
     labels: u32,
@@ -129,6 +132,7 @@ impl<'a> Printer<'a> {
             read: vec![false; function.reg_count()],
             optional: Vec::new(),
             halves: FxHashMap::default(),
+            bfloats: Bfloats::default(),
             counts: Default::default(),
             labels: 0,
             scratch_alignment: 64,

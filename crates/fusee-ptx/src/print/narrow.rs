@@ -18,13 +18,15 @@ const ZERO: Operand = Operand::Immediate(Kind::F32, 0);
 pub(super) enum Half {
     Low(Operand),
     High(Operand),
+    /// The same, where the low half is zero.
+    Raised(Operand),
     /// An `f32` after [`Cast::ToHalf`] or [`Cast::ToBfloat`].
     Rounded(Cast, Operand),
 }
 
 impl Printer<'_> {
     /// Defines `reg` by `print`, whose text is left out if nothing reads the result.
-    fn define_if_read(&mut self, reg: Reg, print: impl FnOnce(&mut Self) -> Operand) {
+    pub(super) fn define_if_read(&mut self, reg: Reg, print: impl FnOnce(&mut Self) -> Operand) {
         let start = self.text.len();
         self.homes[reg.index()] = Some(print(self));
         self.optional.push((reg, start..self.text.len()));
@@ -53,6 +55,13 @@ impl Printer<'_> {
 
     /// Defines `reg` as `value` rounded to 16 bits, on a card that can round pairs.
     pub(super) fn round(&mut self, reg: Reg, cast: Cast, value: Reg) {
+        if cast == Cast::ToBfloat
+            && let Some(word) = self.rounded_at_once(value)
+        {
+            self.halves.insert(reg, Half::Raised(word));
+            let sources = [word, Operand::word(16)];
+            return self.define_if_read(reg, |this| this.compute(Class::Word, "shr.u32", &sources));
+        }
         let value = self.operand(value);
         self.halves.insert(reg, Half::Rounded(cast, value));
         self.define_if_read(reg, |printer| printer.round_pair(cast, ZERO, value));
@@ -65,6 +74,7 @@ impl Printer<'_> {
             Some(Half::High(word)) => {
                 return self.compute(Class::Word, "and.b32", &[word, Operand::word(0xffff_0000)]);
             }
+            Some(Half::Raised(word)) => return word,
             Some(Half::Low(word)) => word,
             None => self.operand(reg),
         };
@@ -108,6 +118,9 @@ impl Printer<'_> {
                 if cast == other =>
             {
                 return self.round_pair(cast, high, low);
+            }
+            (2, Some(Half::Raised(low)), Some(Half::Raised(high))) => {
+                return self.compute(Class::Word, "prmt.b32", &[low, high, Operand::word(0x7632)]);
             }
             _ => {}
         }
