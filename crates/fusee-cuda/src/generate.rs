@@ -1,8 +1,7 @@
 //! Generates every kernel that a plan needs. It takes no GPU.
 
-use fusee_kernel::lane;
-use fusee_plan::{LibraryCall, Plan};
-use fusee_ptx::{Arch, Launch, PrintFrom, Sort};
+use fusee_plan::Plan;
+use fusee_ptx::{Arch, BUSY, Launch, PrintFrom, routine_kernels};
 use fusee_runtime::{Dump, Result};
 
 use crate::kernels::Source;
@@ -31,17 +30,17 @@ pub(crate) fn generate(
 ) -> Result<Generated> {
     let (mut routines, mut extra) = (Vec::new(), Vec::new());
     for call in &plan.routines {
-        routines.push(own_kernels(call, arch).map(|(kernels, scratch, launches)| {
+        routines.push(routine_kernels(call, arch, BUSY).map(|own| {
             let first_kernel = plan.kernels.len() + extra.len();
-            extra.extend(kernels.into_iter().map(|kernel| (call.routine.name(), kernel)));
-            Sequence { first_kernel, scratch, launches }
+            extra.extend(own.kernels.into_iter().map(|kernel| (call.routine.name(), kernel)));
+            Sequence { first_kernel, scratch: own.scratch, launches: own.launches }
         }));
     }
     let sources = in_parallel(plan.kernels.len() + extra.len(), |index| {
         Ok(match index.checked_sub(plan.kernels.len()) {
             None => {
                 if let Some(dump) = dump {
-                    let scheduler = fusee_ptx::scheduler(arch, fusee_ptx::BUSY);
+                    let scheduler = fusee_ptx::scheduler(arch, BUSY);
                     let tiles = fusee_kernel::describe(&plan.kernels[index], &scheduler);
                     dump(&format!("kernel{index}.tiles"), &tiles);
                 }
@@ -55,18 +54,4 @@ pub(crate) fn generate(
         })
     })?;
     Ok(Generated { sources, routines })
-}
-
-/// The kernels, scratch memory and launches of a routine that needs no library.
-fn own_kernels(
-    call: &LibraryCall,
-    arch: Arch,
-) -> Option<(Vec<lane::Function>, usize, Vec<Launch>)> {
-    if let Some(Sort { scratch, kernels, launches }) =
-        fusee_ptx::sort_kernels(call, arch, fusee_ptx::BUSY)
-    {
-        return Some((kernels, scratch, launches));
-    }
-    let kernel = fusee_ptx::lone_kernel(call, arch)?;
-    Some((vec![kernel], 0, vec![Launch { kernel: 0, argument: 0 }]))
 }

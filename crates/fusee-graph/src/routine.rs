@@ -41,16 +41,6 @@ pub struct RadixSort {
     pub positions: bool,
 }
 
-impl RadixSort {
-    /// The most bits that one pass over the rows sorts by.
-    pub const DIGIT_BITS: u32 = 8;
-
-    /// The number of passes.
-    pub fn passes(self) -> u32 {
-        self.bits.div_ceil(Self::DIGIT_BITS)
-    }
-}
-
 /// Where a batch of matrices lies in a buffer, in elements. `row` or `column` is 1, and the other
 /// is at least the extent that it steps over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -21,6 +21,8 @@ struct Grid {
     kernel: Arc<fusee_ptx_sim::Kernel>,
     blocks: u32,
     length: Option<u64>,
+    /// A routine's kernel may take fewer than it is given.
+    arguments: usize,
 }
 
 impl Grid {
@@ -33,6 +35,7 @@ impl Grid {
             .iter()
             .map(|buffer| buffer.start as u64)
             .chain(number.or(self.length))
+            .take(if number.is_some() { self.arguments } else { usize::MAX })
             .collect();
         // SAFETY: the caller's promise.
         unsafe { self.kernel.launch(self.blocks, &arguments, buffers) }.map_err(internal)
@@ -59,13 +62,13 @@ impl Loader<'_> {
         let kernel = Module::parse(&text).map_err(internal)?.kernel(name);
         let kernel = kernel.ok_or_else(|| internal("the entry has another name"))?;
         let blocks = function.tasks.try_into().map_err(internal)?;
-        Ok(Grid { kernel, blocks, length: function.length })
+        Ok(Grid { kernel, blocks, length: function.length, arguments: function.arguments as usize })
     }
 }
 
-/// The kernels of a sort.
+/// The kernels of a routine.
 #[derive(Clone)]
-struct Sorter {
+struct Sequence {
     scratch: usize,
     grids: Vec<Grid>,
     launches: Vec<Launch>,
@@ -76,7 +79,7 @@ pub struct SimulatedCode {
     /// Each kernel, with the bytes that it may touch at each of its arguments.
     kernels: Vec<(Grid, Vec<usize>)>,
     /// Each routine, with its own kernels if it needs no library.
-    routines: Vec<(LibraryCall, Option<Sorter>, Option<Grid>)>,
+    routines: Vec<(LibraryCall, Option<Sequence>)>,
     size: usize,
 }
 
@@ -97,16 +100,13 @@ impl SimulatedCode {
         }
         let mut routines = Vec::new();
         for (index, call) in plan.routines.iter().enumerate() {
-            let mut sorter = None;
-            if let Some(sort) = fusee_ptx::sort_kernels(call, arch, busy) {
-                let load = |(part, function)| loader.load(function, &format!("sort{index}_{part}"));
-                let grids = sort.kernels.iter().enumerate().map(load).collect::<Result<_>>()?;
-                sorter = Some(Sorter { scratch: sort.scratch, grids, launches: sort.launches });
+            let mut sequence = None;
+            if let Some(own) = fusee_ptx::routine_kernels(call, arch, busy) {
+                let load = |(part, kernel)| loader.load(kernel, &format!("routine{index}_{part}"));
+                let grids = own.kernels.iter().enumerate().map(load).collect::<Result<_>>()?;
+                sequence = Some(Sequence { scratch: own.scratch, grids, launches: own.launches });
             }
-            let lone = fusee_ptx::lone_kernel(call, arch);
-            let lone =
-                lone.map(|lone| loader.load(&lone, &format!("routine{index}"))).transpose()?;
-            routines.push((call.clone(), sorter, lone));
+            routines.push((call.clone(), sequence));
         }
         if let Some(assembler) = assembler {
             assembler.check(&loader.module, &arch.to_string()).map_err(internal)?;
@@ -158,20 +158,16 @@ impl Code for SimulatedCode {
         operands: &[Address],
         results: &[Address],
     ) -> Result<()> {
-        let (call, sorter, lone) = &self.routines[routine];
+        let (call, sequence) = &self.routines[routine];
         let places = operands.iter().chain(results).zip(call.operands.iter().chain(&call.results));
         let mut buffers: Vec<_> = places.map(|(&at, ty)| at..at + ty.bytes()).collect();
-        if let Some(grid) = lone {
-            // SAFETY: these are the caller's places.
-            return unsafe { grid.launch(&buffers, None) };
-        }
-        if let Some(sorter) = sorter {
-            let mut scratch = vec![u64::MAX; sorter.scratch.div_ceil(size_of::<u64>())];
+        if let Some(own) = sequence {
+            let mut scratch = vec![u64::MAX; own.scratch.div_ceil(size_of::<u64>())];
             let start = scratch.as_mut_ptr() as Address;
-            buffers.push(start..start + sorter.scratch);
-            return sorter.launches.iter().try_for_each(|launch| {
+            buffers.push(start..start + own.scratch);
+            return own.launches.iter().try_for_each(|launch| {
                 // SAFETY: these are the caller's places, and `scratch`.
-                unsafe { sorter.grids[launch.kernel].launch(&buffers, Some(launch.argument)) }
+                unsafe { own.grids[launch.kernel].launch(&buffers, Some(launch.argument)) }
             });
         }
         let read = |(&at, ty): (&Address, &Type)| {

@@ -14,9 +14,10 @@ mod radix;
 mod tile;
 
 use fusee_graph::{DType, Routine};
-use fusee_kernel::lane::{Access, Base, Binary, Builder, Cast, Function, Kind, Mask, Reg};
+use fusee_kernel::lane::{Access, Base, Binary, Builder, Cast, Kind, Mask, Reg};
 use fusee_plan::LibraryCall;
 
+use crate::Sequence;
 use crate::arch::{Arch, WIDTH};
 use item::Layout;
 use tile::Tiling;
@@ -36,29 +37,8 @@ enum Argument {
 /// The number of [arguments](Argument).
 const ARGUMENTS: u32 = 4;
 
-/// The work of one sort.
-#[derive(Clone, Debug, Default)]
-pub struct Sort {
-    /// The bytes of global memory that it needs besides its operands and results.
-    pub scratch: usize,
-    /// Each takes the addresses of the operands, the results and the scratch memory, and then
-    /// [`Launch::argument`].
-    pub kernels: Vec<Function>,
-    /// What to run, in order.
-    pub launches: Vec<Launch>,
-}
-
-/// One run of all the tasks of a kernel of a [`Sort`].
-#[derive(Clone, Copy, Debug)]
-pub struct Launch {
-    /// The position in [`Sort::kernels`].
-    pub kernel: usize,
-    /// The last argument.
-    pub argument: u64,
-}
-
 /// The work of `call`, if it is a sort, on a card that this many threads keep `busy`.
-pub fn sort_kernels(call: &LibraryCall, arch: Arch, busy: u32) -> Option<Sort> {
+pub(crate) fn kernels(call: &LibraryCall, arch: Arch, busy: u32) -> Option<Sequence> {
     let keys = call.operands.first()?;
     let (&length, outer) = keys.shape.split_last()?;
     let rows = outer.iter().product();
@@ -75,9 +55,9 @@ pub fn sort_kernels(call: &LibraryCall, arch: Arch, busy: u32) -> Option<Sort> {
 /// Writes the `i32` positions of the `keep` least keys in each of `rows` rows of `length`, in
 /// ascending order, with the first of equal keys first. `key` is `U32` or `U64`, and `keep` is at
 /// most `length`.
-fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sort {
+fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sequence {
     let key = if key == DType::U64 { Kind::I64 } else { Kind::I32 };
-    let mut sort = Sort::default();
+    let mut sort = Sequence::default();
     if rows > 0 && keep > 0 {
         let [keys, result] = [Argument::Keys, Argument::Result].map(|base| Array::new(base as u32));
         sort.select(Job { arch, key, rows, length, keep, keys, result, groups: None });
@@ -151,18 +131,12 @@ impl Job {
     }
 }
 
-impl Sort {
+impl Sequence {
     /// Sets aside part of the scratch memory, whose address is the argument `base`.
     fn allocate(&mut self, base: u32, bytes: usize) -> Array {
         let array = Array { base, offset: self.scratch };
         self.scratch += bytes.next_multiple_of(256);
         array
-    }
-
-    fn push(&mut self, kernel: Function, passes: u32) {
-        let launch = |pass: u32| Launch { kernel: self.kernels.len(), argument: pass.into() };
-        self.launches.extend((0..passes).map(launch));
-        self.kernels.push(kernel);
     }
 
     fn select(&mut self, mut job: Job) {

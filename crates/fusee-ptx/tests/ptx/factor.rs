@@ -3,7 +3,7 @@
 use fusee_graph::{DType, Linalg, MatrixOp, Routine, Type};
 use fusee_kernel::lane::Function;
 use fusee_plan::LibraryCall;
-use fusee_ptx::{Arch, lone_kernel};
+use fusee_ptx::{Arch, BUSY, routine_kernels};
 
 use crate::harness::{assemble, simulate};
 
@@ -52,7 +52,7 @@ fn kernel(kind: Linalg, operands: &[&Type], results: &[&Type]) -> Function {
     let [operands, results] = [operands, results].map(|list| list.iter().map(|&ty| ty.clone()));
     let routine = Routine::Linalg { kind, column_major: true };
     let call = LibraryCall { routine, operands: operands.collect(), results: results.collect() };
-    lone_kernel(&call, Arch::SM_90).unwrap()
+    routine_kernels(&call, Arch::SM_90, BUSY).unwrap().kernels.remove(0)
 }
 
 #[test]

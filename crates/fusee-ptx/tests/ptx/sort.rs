@@ -3,7 +3,7 @@
 use fusee_graph::{DType, RadixSort, Routine, Type};
 use fusee_kernel::lane;
 use fusee_plan::LibraryCall;
-use fusee_ptx::{Arch, BUSY, Sort, sort_kernels};
+use fusee_ptx::{Arch, BUSY, Sequence, routine_kernels};
 
 use crate::harness::{ARCHES, assemble, random, simulate};
 
@@ -21,12 +21,12 @@ fn kernels_of(
     operands: &[DType],
     arch: Arch,
     busy: u32,
-) -> Sort {
+) -> Sequence {
     let operands = operands.iter().map(|&dtype| Type::new(dtype, &shape)).collect();
-    sort_kernels(&LibraryCall { routine, operands, results: Vec::new() }, arch, busy).unwrap()
+    routine_kernels(&LibraryCall { routine, operands, results: Vec::new() }, arch, busy).unwrap()
 }
 
-fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sort {
+fn argsort(rows: usize, length: usize, keep: usize, key: DType, arch: Arch) -> Sequence {
     kernels_of(Routine::ArgSort(keep), [rows, length], &[key], arch, BUSY)
 }
 
@@ -35,7 +35,7 @@ fn bytes(elements: impl IntoIterator<Item = u64>, size: usize) -> Vec<u8> {
 }
 
 /// Whether `sort` makes the `expected` results of the `operands`.
-fn gives(sort: &Sort, operands: &[Vec<u8>], expected: &[Vec<u8>]) -> bool {
+fn gives(sort: &Sequence, operands: &[Vec<u8>], expected: &[Vec<u8>]) -> bool {
     sort.kernels.iter().for_each(|kernel| lane::check(kernel).unwrap());
     let sizes = expected.iter().map(Vec::len).chain([sort.scratch]);
     let mut buffers = operands.to_vec();

@@ -1,8 +1,7 @@
 //! The bounds of elementwise operations.
 
-use std::sync::Arc;
-
 use std::f64::consts::PI;
+use std::sync::Arc;
 
 use fusee_graph::{Binary, DType, Direction, Elementwise, Literal, Scalar, Specials, Unary};
 use fusee_reference::elementwise;

@@ -15,11 +15,14 @@ use fusee_kernel::lane::{
     Access, Base, Binary, Builder, Cast, Expr, Function, Kind, Mask, Reg, Regs, Relation,
 };
 
-use super::{Array, Launch, Sort, divide, linear};
+use super::{Array, divide, linear};
 use crate::arch::{Arch, WIDTH};
+use crate::{Launch, Sequence};
 
+/// The most bits that one pass over the rows sorts by.
+const DIGIT_BITS: u32 = 8;
 /// The values of a digit. A block has a thread for each.
-const DIGITS: usize = 1 << RadixSort::DIGIT_BITS;
+const DIGITS: usize = 1 << DIGIT_BITS;
 const LANES: usize = WIDTH as usize;
 const WARPS: usize = DIGITS / LANES;
 
@@ -43,14 +46,14 @@ pub fn radix_sort(
     operands: &[DType],
     arch: Arch,
     busy: u32,
-) -> Sort {
-    let passes = sort.passes();
+) -> Sequence {
+    let passes = sort.bits.div_ceil(DIGIT_BITS);
     let given = operands.iter().zip(0..).map(|(dtype, at)| (dtype.size(), Some(Array::new(at))));
     let sources: Vec<_> = given.chain(sort.positions.then_some((size_of::<i32>(), None))).collect();
     let mut results = (operands.len() as u32..).map(Array::new);
     let scratch = (operands.len() + sources.len()) as u32 - u32::from(!sort.keys);
 
-    let mut work = Sort::default();
+    let mut work = Sequence::default();
     let plane = |(index, &(size, source)): (usize, &(usize, Option<Array>))| {
         let result = if index > 0 || sort.keys { results.next() } else { None };
         let mut spare = |needed: bool| needed.then(|| work.allocate(scratch, rows * length * size));
