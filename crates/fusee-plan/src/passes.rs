@@ -110,7 +110,7 @@ fn legal_form(
     match &site.node.op {
         Op::Dot(dot) => single(
             align_dot(b, dot, args, target.product_row_bytes)
-                .or_else(|| lower_dot(b, dot, args, target)),
+                .or_else(|| lower_dot(b, dot, site, args, target)),
         ),
         op if panels::concerns(op) => {
             single(site.keep(Optional::Packing, panels::pack_invariant(b, site, args, target)))

@@ -8,6 +8,7 @@ use fusee_graph::{
 use crate::Target;
 use crate::align::multiply;
 use crate::fuse::storage;
+use crate::rewrite::Site;
 
 /// Rows of one-byte operands, and of their product, are padded to a multiple of this length.
 const BYTE_ROW: usize = 16;
@@ -29,6 +30,7 @@ pub fn accumulator(operands: DType, result: DType) -> DType {
 pub(crate) fn lower_dot(
     b: &mut Builder,
     dot: &Dot,
+    site: &Site,
     args: &[Value],
     target: &Target,
 ) -> Option<Value> {
@@ -52,8 +54,12 @@ pub(crate) fn lower_dot(
     // A product with a vector reads its matrix once, so a copy for the library would cost more than
     // the product does.
     let matrix = (m.min(n) == 1).then_some(usize::from(m == 1));
-    let needs_copy = |side: usize| !native || in_place(b, args[side], groups[side]).is_none();
-    let product = if k == 1 || m * n == 1 || large && matrix.is_some_and(needs_copy) {
+    let needs_copy = |side: usize| {
+        !native || is_unstored(site, side) || in_place(b, args[side], groups[side]).is_none()
+    };
+    let is_narrow = k.min(m * n) <= target.narrow_matrix;
+    let reuses_little = large && matrix.is_some_and(|side| is_narrow || needs_copy(side));
+    let product = if k == 1 || m * n == 1 || reuses_little {
         as_reduction(b, dot, args, &shape, matrix, sum)
     } else if large && native && given.size() == 1 && given != sum {
         let dtype = if matches!(dot.dtype, DType::F16 | DType::BF16) { dot.dtype } else { sum };
@@ -71,6 +77,20 @@ pub(crate) fn lower_dot(
     };
     let product = b.reshape(product, &shape);
     Some(b.convert(product, dot.dtype))
+}
+
+/// Whether this operand of a product is made element by element, and for that product alone.
+fn is_unstored(site: &Site, side: usize) -> bool {
+    let mut value = site.node.args[side];
+    while site.uses[value.index()] == 1 {
+        let node = site.graph.node(value);
+        match node.op {
+            Op::Reshape(_) | Op::Transpose(_) => value = node.args[0],
+            Op::Elementwise(_) | Op::Concat(_) | Op::Pad(_) | Op::Gather(..) => return true,
+            _ => break,
+        }
+    }
+    false
 }
 
 /// The narrowest type, of those that hold every `given` value, that the library takes for `dot`.

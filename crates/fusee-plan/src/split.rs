@@ -105,6 +105,26 @@ fn reduce(
     }
     let (&first, &last) = reduced.first().zip(reduced.last())?;
     let length: usize = pick(&runs, &reduced).iter().product();
+    // The initial value is used once, at the end, when the true identity is known.
+    let identities = |b: &mut Builder| match combiner.as_monoid() {
+        Some((_, identity)) => [b.scalar(identity)].into_iter().collect(),
+        None => Values::from_slice(inits),
+    };
+    // The `within` dimensions of the parts first, and then `across` what is left.
+    let in_stages = |b: &mut Builder, parts: &[Value], within: Dims, across: usize| {
+        let args = [parts, &identities(b)].concat();
+        let partial = b.add_multi(Op::Reduce(within, combiner.clone()), &args);
+        let across = Op::Reduce(Dims::from_slice(&[across]), combiner.clone());
+        let whole = b.add_multi(across, &[&partial[..], inits].concat());
+        whole.iter().map(|&result| b.reshape(result, &kept)).collect()
+    };
+    let merged = |b: &mut Builder| Values::from_iter(inputs.iter().map(|&x| b.reshape(x, &runs)));
+
+    let is_short_row = last + 1 == runs.len() && runs[last] < target.shortest_row;
+    if is_short_row && first != last && length / runs[last] > target.columns.shared {
+        let (merged, outer) = (merged(b), &reduced[..reduced.len() - 1]);
+        return Some(in_stages(b, &merged, outer.into(), last - outer.len()));
+    }
     let piece = piece_length(
         kept.iter().product(),
         length,
@@ -113,20 +133,9 @@ fn reduce(
         target,
     )?;
     let piece = even_piece(runs[first], piece.div_ceil(length / runs[first]));
-
-    // The initial value is used once, at the end, when the true identity is known.
-    let identities = match combiner.as_monoid() {
-        Some((_, identity)) => [b.scalar(identity)].into_iter().collect(),
-        None => Values::from_slice(inits),
-    };
-    let merged: Values = inputs.iter().map(|&input| b.reshape(input, &runs)).collect();
-    let pieces = cut(b, &merged, &identities, first, piece);
-    let within = reduced.iter().map(|dim| dim + 1).collect();
-    let partial =
-        b.add_multi(Op::Reduce(within, combiner.clone()), &[&pieces[..], &identities].concat());
-    let across = Op::Reduce(Dims::from_slice(&[first]), combiner.clone());
-    let whole = b.add_multi(across, &[&partial[..], inits].concat());
-    Some(whole.iter().map(|&result| b.reshape(result, &kept)).collect())
+    let (merged, fills) = (merged(b), identities(b));
+    let pieces = cut(b, &merged, &fills, first, piece);
+    Some(in_stages(b, &pieces, reduced.iter().map(|dim| dim + 1).collect(), first))
 }
 
 /// Scans the totals of the pieces, and then each piece onward from the total before it.

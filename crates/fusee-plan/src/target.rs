@@ -12,6 +12,8 @@ pub struct Target {
     pub rows: Splitting,
     /// When and how those along another dimension are split.
     pub columns: Splitting,
+    /// Long columns of shorter rows than this are reduced before the rows are.
+    pub shortest_row: usize,
     /// When long scans have a [`Relay`](crate::Relay), if tasks can wait for each other.
     pub relaying: Option<Relaying>,
     /// When sums of columns share a pass with the kernels that make or read their elements.
@@ -35,6 +37,10 @@ pub struct Target {
     pub panel_bytes: usize,
     /// Products of at most this many multiplications for each matrix are generated, and fuse.
     pub generated_product: usize,
+    /// So is the product of a vector with a matrix that has a side of at most this length.
+    pub narrow_matrix: usize,
+    /// So is a convolution that mixes no channels, if its window has at most this many elements.
+    pub generated_window: usize,
     /// The library multiplies at full speed only if rows are multiples of this many bytes.
     pub product_row_bytes: usize,
     /// The order in which the library wants a filter's dimensions.
@@ -67,6 +73,8 @@ pub struct Target {
     pub tiles_stencils: bool,
     /// A library's result may be made and consumed in blocks of this many bytes, at no loss of speed.
     pub block_bytes: usize,
+    /// A loop avoids copying a value of at least this many bytes on each trip.
+    pub uncopied_bytes: usize,
     /// Bytes to which large buffers are aligned within the arena.
     pub alignment: usize,
     /// What attention it can fuse.
@@ -82,7 +90,7 @@ pub struct Attending {
     pub rounds_f32: bool,
     /// Vectors must start at multiples of this many bytes, and be that long.
     pub chunk: usize,
-    /// The most elements of one vector, and of all a row's weighted sums.
+    /// The most elements of all a row's weighted sums.
     pub sums: usize,
     /// The most bytes of a column's vectors and of two rows'.
     pub vector_bytes: usize,
@@ -172,6 +180,7 @@ impl Target {
             length: 32,
             elements: 1 << 14,
         },
+        shortest_row: 0,
         relaying: None,
         tallying: Tallying { narrowest: 16, widest: 1 << 14, pieces: 8 },
         launch_bound: 0,
@@ -183,6 +192,8 @@ impl Target {
         gathered_channels: 0,
         panel_bytes: 256,
         generated_product: 1 << 16,
+        narrow_matrix: 0,
+        generated_window: 0,
         product_row_bytes: 1,
         filter_layout: FilterLayout::FeaturesLast,
         symmetric_padding: false,
@@ -199,6 +210,7 @@ impl Target {
         launch_work: 1 << 14,
         tiles_stencils: false,
         block_bytes: 32 << 20,
+        uncopied_bytes: 1 << 16,
         alignment: 64,
         attention: Attending {
             dtypes: &[
@@ -232,6 +244,7 @@ impl Target {
             length: 16,
             elements: 1,
         },
+        shortest_row: 128,
         relaying: Some(Relaying { piece: 1 << 10, elements: 1 << 22 }),
         tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 384 },
         launch_bound: 1 << 19,
@@ -245,6 +258,8 @@ impl Target {
         gathered_channels: 64,
         panel_bytes: 0,
         generated_product: 1 << 12,
+        narrow_matrix: 64,
+        generated_window: 128,
         product_row_bytes: 16,
         filter_layout: FilterLayout::FeaturesFirst,
         symmetric_padding: true,
@@ -261,6 +276,7 @@ impl Target {
         launch_work: 1 << 17,
         tiles_stencils: true,
         block_bytes: 32 << 20,
+        uncopied_bytes: 1 << 16,
         alignment: 256,
         attention: Attending {
             dtypes: &[

@@ -1,16 +1,13 @@
 //! Gives loops and branches their slots.
 
-use fusee_graph::{Graph, Node, Op, Region};
+use fusee_graph::{Graph, Node, Region};
 
+use super::rounds::Round;
 use super::slots::Slot;
 use super::{Assigner, Frame};
 use crate::Step;
-use crate::fuse::{Task, fuse, storage, updated_operand};
+use crate::fuse::{fuse, updated_operand};
 use crate::loops::{trip_count, unset_stacks};
-use crate::passes::is_control_flow;
-
-/// A loop that would copy this many bytes of one value on each trip alternates between two slots.
-const MIN_ALTERNATED: usize = 1 << 16;
 
 impl Assigner<'_> {
     pub(super) fn repeat(
@@ -42,10 +39,10 @@ impl Assigner<'_> {
         let (trip, copied) =
             self.lend(&carried, |this| this.run_into(body, &tasks, &parameters, &carried));
         if let Some(trips) = trip_count(frame.graph, condition, body, &node.args) {
-            match self.alternate(body, &tasks, &parameters, &copied) {
-                Some(pair) => {
-                    frame.steps.push(Step::Repeat { trips: trips / 2, body: pair });
-                    frame.steps.extend(trip.into_iter().filter(|_| trips % 2 == 1));
+            match self.round(body, &tasks, &parameters, &copied) {
+                Some(Round { period, steps }) => {
+                    frame.steps.push(Step::Repeat { trips: trips / period, body: steps });
+                    (0..trips % period).for_each(|_| frame.steps.extend_from_slice(&trip));
                 }
                 None => frame.steps.push(Step::Repeat { trips, body: trip }),
             }
@@ -62,38 +59,6 @@ impl Assigner<'_> {
         }
         self.loops -= 1;
         self.finish(frame, &invariant, node.results(), &carried);
-    }
-
-    /// Two trips, of which the first leaves the large `copied` values in other slots and the second
-    /// brings them back; `None` if that saves nothing.
-    fn alternate(
-        &mut self,
-        body: &Graph,
-        tasks: &[Task],
-        parameters: &[Slot],
-        copied: &[bool],
-    ) -> Option<Vec<Step>> {
-        let carried = &parameters[..copied.len()];
-        let mut others = parameters.to_vec();
-        for position in (0..copied.len()).filter(|&position| copied[position]) {
-            let bytes = self.slots.bytes(carried[position]);
-            let is_computed =
-                !matches!(body.node(storage(body, body.results()[position])).op, Op::Parameter(..));
-            if bytes >= MIN_ALTERNATED && is_computed {
-                others[position] = self.slots.fresh(bytes);
-            }
-        }
-        // Repeating nested control flow would make the plan grow exponentially with depth.
-        if others == parameters || body.nodes().iter().any(|node| is_control_flow(&node.op)) {
-            return None;
-        }
-        let elsewhere = &others[..copied.len()];
-        elsewhere.iter().for_each(|&slot| _ = self.slots.set_reserved(slot, true));
-        Some(self.lend(carried, |this| {
-            let (mut steps, _) = this.run_into(body, tasks, parameters, elsewhere);
-            steps.extend(this.run_into(body, tasks, &others, carried).0);
-            steps
-        }))
     }
 
     pub(super) fn branch(&mut self, frame: &mut Frame, node: &Node, branches: &[Region]) {
@@ -132,7 +97,7 @@ impl Assigner<'_> {
     }
 
     /// Lets a region write to `slots`, which are held once, as the destinations of its results.
-    fn lend<T>(&mut self, slots: &[Slot], region: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn lend<T>(&mut self, slots: &[Slot], region: impl FnOnce(&mut Self) -> T) -> T {
         let reserved: Vec<bool> =
             slots.iter().map(|&slot| self.slots.set_reserved(slot, true)).collect();
         slots.iter().for_each(|&slot| self.slots.release(slot));

@@ -9,6 +9,7 @@
 mod arena;
 mod calls;
 mod control;
+mod rounds;
 mod slots;
 mod spread;
 mod wishes;

@@ -11,6 +11,8 @@ use crate::target::Attending;
 /// The fewest rows and columns, and the fewest of the two multiplied, that are worth a sweep.
 pub(super) const MIN_SIDE: usize = 32;
 const MIN_AREA: usize = 1 << 12;
+/// With longer vectors the products outweigh storing the scores, and the library is quicker at them.
+const MAX_LENGTH: usize = 256;
 /// The most operations that a sweep repeats for each score.
 const MAX_MEMBERS: usize = 256;
 /// Positions and their differences stay exact in any type of 32 bits.
@@ -137,7 +139,7 @@ impl<'a> Survey<'a> {
         let exact = dtype == DType::F32 && dot.precision == Precision::Highest;
         target.stored_as(dtype).is_some_and(|stored| {
             let bytes = length * stored.size();
-            length >= 8 && length <= target.sums && bytes.is_multiple_of(target.chunk)
+            (8..=MAX_LENGTH).contains(&length) && bytes.is_multiple_of(target.chunk)
         }) && (dot.dtype == dtype || dot.dtype == DType::F32 && dtype.is_narrow_float())
             && !(exact && target.rounds_f32)
     }

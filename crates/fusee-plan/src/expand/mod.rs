@@ -4,6 +4,7 @@
 
 pub(crate) mod bytes;
 mod convolution;
+mod depthwise;
 mod fft;
 mod linalg;
 mod pooling;
@@ -45,6 +46,9 @@ pub(crate) fn expand(
             .or_else(|| window::custom(b, windows, combiner, args)),
         Op::SelectAndScatter(windows, regions) => {
             Some(one(pooling::select_and_scatter(b, windows, regions, args)))
+        }
+        Op::Conv(conv) if depthwise::is_generated(b, conv, args[1], target) => {
+            depthwise::along_input(b, conv, [args[0], args[1]]).map(one)
         }
         Op::Conv(conv) => convolution::to_library(b, conv, [args[0], args[1]], target).map(one),
         Op::Scatter(scatter) if target.parallel_scatter && !scatter.unique => {

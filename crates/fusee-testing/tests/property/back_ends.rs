@@ -50,7 +50,8 @@ pub fn scale(seed: u64) -> Scale {
 }
 
 /// `target` as it is for even seeds. For odd ones its thresholds are so low that small programs
-/// take the paths of large ones, and for half of those it has few processors and little room.
+/// take the paths of large ones, and for half of those it has few processors and little room, and
+/// leaves more to the library.
 pub fn varied(target: &Target, seed: u64) -> Target {
     if seed.is_multiple_of(2) || scale(seed) == Scale::Large {
         return target.clone();
@@ -67,9 +68,19 @@ pub fn varied(target: &Target, seed: u64) -> Target {
         radix_length: target.radix_length.map(|_| 4),
         resident_work: 64,
         block_bytes: 16,
+        uncopied_bytes: 8,
         ..target.clone()
     };
-    if seed % 4 == 1 { low } else { Target { processors: 2, local_bytes: 8 << 10, ..low } }
+    match seed % 4 {
+        1 => low,
+        _ => Target {
+            processors: 2,
+            local_bytes: 8 << 10,
+            narrow_matrix: 0,
+            generated_window: 0,
+            ..low
+        },
+    }
 }
 
 fn without_some_passes(case: &Case, seed: u64) -> Result<Vec<Literal>, String> {
