@@ -3,17 +3,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use fusee_runtime::{Address, Error, Recording, Result, catch_panic};
 
 use super::{Context, Gpu, Scratch, Stream, api};
 use crate::loader::{Handle, Owned, entry_points, output, unavailable};
-use crate::lock;
 use crate::parallel::on_new_thread;
 
-/// How often a recording is tried. Any thread that waits for the whole GPU spoils it, and NVIDIA's
-/// libraries may do that.
+/// A wait for the whole GPU during a recording fails, spoils the recording, and can crash the
+/// driver. So a recording has this to itself, and what may wait shares it. Devices that are opened
+/// apart have the same context, which makes it the process's.
+static RECORDING: RwLock<()> = RwLock::new(());
+
+/// How often a recording is tried, since other code in the process may spoil it.
 const ATTEMPTS: usize = 4;
 
 const NODE_TYPE_KERNEL: u32 = 0;
@@ -121,7 +124,25 @@ impl Gpu {
         self.graphs.is_some() && !self.toolchain.options().no_graphs
     }
 
-    /// The graph that `build` makes, which may be called again. None of it runs.
+    /// Does `work` while no thread records, since a library may wait for the whole GPU as it starts,
+    /// plans or ends. cuFFT does, for lengths with a large prime factor. `work` must not record.
+    pub(crate) fn between_recordings<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.context.enter()?;
+        let _shared = RECORDING.read().unwrap_or_else(PoisonError::into_inner);
+        work()
+    }
+
+    /// Drops something of a library's, once no queued work uses it and no thread records.
+    pub(crate) fn release<T>(&self, object: T) {
+        self.context.drain();
+        let _ = self.between_recordings(move || {
+            drop(object);
+            Ok(())
+        });
+    }
+
+    /// The graph that `build` makes, which may be called again. None of it runs, and its library
+    /// calls must have been planned.
     ///
     /// Each attempt has a thread of its own. NVIDIA's libraries keep the error of a spoilt one in
     /// the thread, and would report it in some later call.
@@ -138,8 +159,9 @@ impl Gpu {
     fn try_record(&self, build: impl FnOnce(Draft) -> Result<()>) -> Result<Option<Graph>> {
         let graphs = self.graphs.as_deref();
         let graphs = graphs.ok_or_else(|| Error::unsupported("graphs need CUDA 12.3"))?;
-        let (api, stream) = (&self.context.api, lock(&self.capture_stream));
         self.context.enter()?;
+        let _alone = RECORDING.write().unwrap_or_else(PoisonError::into_inner);
+        let (api, stream) = (&self.context.api, &self.capture_stream);
         // SAFETY: the entry points belong together, and the lock makes the stream ours.
         unsafe {
             let graph = Owned::new(api.destroy_graph, |graph| graphs.create(graph, 0))?;

@@ -114,7 +114,7 @@ impl Driver {
                 pool: Pool::new(DeviceMemory(context.clone())),
                 pinned_pool: Pool::new(pinned::PinnedMemory(context.clone())),
                 staging: Staging::new(new_stream()?),
-                capture_stream: Mutex::new(new_stream()?),
+                capture_stream: new_stream()?,
                 graphs: self.graphs.clone(),
                 steering: Steering::default(),
                 context,
@@ -137,7 +137,7 @@ pub(crate) struct Gpu {
     pub(crate) pinned_pool: Pool,
     staging: Staging,
     /// Graphs are recorded here, so that other threads can keep queueing real work meanwhile.
-    capture_stream: Mutex<Owned>,
+    capture_stream: Owned,
     graphs: Option<Arc<GraphApi>>,
     pub(crate) steering: Steering,
     pub(crate) context: Arc<Context>,

@@ -13,6 +13,7 @@ mod matmul;
 mod warming;
 
 use std::ffi::c_void;
+use std::mem::take;
 use std::path::PathBuf;
 use std::ptr::from_ref;
 use std::sync::{Arc, Mutex, Weak};
@@ -163,7 +164,8 @@ pub(crate) struct Libraries {
 
 impl Drop for Libraries {
     fn drop(&mut self) {
-        self.gpu.context.drain();
+        let handles = (take(&mut self.blas_lt), take(&mut self.blas), take(&mut self.solver));
+        self.gpu.release((handles, take(&mut self.dnn)));
     }
 }
 
@@ -188,7 +190,7 @@ impl Libraries {
         slot: &'a Lazy<T>,
         open: impl FnOnce(&[PathBuf]) -> Result<T>,
     ) -> Result<&'a Arc<T>> {
-        slot.get_or_try(|| open(&self.roots).map(Arc::new))
+        slot.get_or_try(|| self.gpu.between_recordings(|| open(&self.roots)).map(Arc::new))
     }
 
     fn blas(&self) -> Result<&Arc<linalg::Blas>> {
@@ -238,6 +240,7 @@ impl Libraries {
         suggest: impl FnOnce(usize) -> Result<Vec<A>>,
     ) -> Result<A> {
         let gpu = &*self.gpu;
+        let suggest = |wanted| gpu.between_recordings(|| suggest(wanted));
         if !gpu.toolchain.options().autotune {
             return Ok(suggest(1)?.swap_remove(0));
         }
@@ -305,7 +308,8 @@ impl Libraries {
             Routine::Convolution(conv) => Plan::Convolution(self.convolution(problem, conv)?),
             Routine::Fft(fft) => {
                 let api = self.get(&self.fft, fft::Api::open)?.clone();
-                Plan::Transform(fft::Transform::plan(api, &self.helpers, fft, first)?)
+                let plan = || fft::Transform::plan(api, &self.helpers, fft, first);
+                Plan::Transform(self.gpu.between_recordings(plan)?)
             }
             &Routine::Linalg { kind, .. } => {
                 let method = linalg::Method::choose(kind, problem);
@@ -338,7 +342,7 @@ impl Drop for Prepared {
     fn drop(&mut self) {
         // These plans can own memory and code on the GPU.
         if let Some(Plan::Convolution(_) | Plan::Transform(_)) = self.plan.get() {
-            self.libraries.gpu.context.drain();
+            self.libraries.gpu.release(take(&mut self.plan));
         }
     }
 }

@@ -1,11 +1,38 @@
 //! Fourier transforms.
 
 use std::f64::consts::TAU;
+use std::time::Duration;
 
 use fusee_graph::{DType, Fft, FftKind, Routine};
 
 use super::tensor::{Number, Tensor, indices, tolerance};
 use super::{for_each_case, run};
+use crate::driver::Draft;
+
+#[test]
+fn transforms_are_planned_while_another_thread_records() {
+    for_each_case([()], |cuda, ()| {
+        let slowly = |draft: Draft| {
+            let pause = || {
+                std::thread::sleep(Duration::from_millis(2));
+                Ok(())
+            };
+            draft.add(&[], pause).map(drop)
+        };
+        std::thread::scope(|scope| {
+            let planner = scope.spawn(|| {
+                for prime in [137, 139, 149, 151] {
+                    let (kind, lengths) = (FftKind::RealForward, [prime][..].into());
+                    let fft = Fft { kind, lengths, normalised: false, padded: false };
+                    run(cuda, Routine::Fft(fft), &[&Tensor::random(DType::F64, &[3, prime], 1)]);
+                }
+            });
+            while !planner.is_finished() {
+                cuda.gpu.record(slowly).unwrap();
+            }
+        });
+    });
+}
 
 #[test]
 fn transforms_are_right_and_ignore_what_no_real_signal_has() {
