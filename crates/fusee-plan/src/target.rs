@@ -145,6 +145,8 @@ pub struct Tallying {
     pub widest: usize,
     /// The fewest pieces, if each row is reduced too: a piece is then one task.
     pub pieces: usize,
+    /// A piece counts once for each so many of its columns, since its task has more threads.
+    pub unit: usize,
 }
 
 /// How a long reduction or scan is cut into pieces that run independently.
@@ -182,7 +184,7 @@ impl Target {
         },
         shortest_row: 0,
         relaying: None,
-        tallying: Tallying { narrowest: 16, widest: 1 << 14, pieces: 8 },
+        tallying: Tallying { narrowest: 16, widest: 1 << 14, pieces: 8, unit: 1 << 14 },
         launch_bound: 0,
         library_dtypes: &[DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::F16, DType::BF16],
@@ -246,7 +248,7 @@ impl Target {
         },
         shortest_row: 128,
         relaying: Some(Relaying { piece: 1 << 10, elements: 1 << 22 }),
-        tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 384 },
+        tallying: Tallying { narrowest: 16, widest: 1 << 12, pieces: 384, unit: 1 << 10 },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::I8],

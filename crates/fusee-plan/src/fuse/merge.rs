@@ -269,9 +269,10 @@ impl Merger<'_> {
             _ => form(other).filter(|form| form.0 == shape)?.1 || had_rows,
         };
         // Sums alone need no tally.
-        let Tallying { widest, pieces, .. } = self.target.tallying;
+        let Tallying { widest, pieces, unit, .. } = self.target.tallying;
+        let is_busy = shape.pieces * shape.columns.div_ceil(unit) >= pieces;
         let suits = (sums.columns.is_none() || other.columns.is_none())
-            && (!by_rows || shape.columns <= widest && shape.pieces >= pieces);
+            && (!by_rows || shape.columns <= widest && is_busy);
         suits.then_some(Domain::Tally { shape, by_rows })
     }
 

@@ -7,6 +7,8 @@ use crate::arch::WIDTH;
 
 /// The shared memory that reductions across warps may use.
 const MAX_SCRATCH: usize = 32 << 10;
+/// The most vectors that a thread takes of a short row.
+const SHORT_ROW_SHARE: u32 = 4;
 
 impl Layout<'_> {
     /// If a large operand is contiguous along another axis than the results are: each thread takes
@@ -51,6 +53,36 @@ impl Layout<'_> {
             self.share_rows(folded[0]);
             self.finish()
         })
+    }
+
+    /// If neighbouring results have windows that overlap: each thread makes a few of them, and
+    /// loads once what they share.
+    pub(super) fn sliding(mut self) -> Option<Schedule> {
+        let (parallel, folded) = (self.parallel(), self.folded());
+        let (&inner, others) = parallel.split_first()?;
+        let slides = |&(across, tap): &(usize, usize)| {
+            let step =
+                |stream: &Stream, axis: usize| stream.strides[axis].filter(|&step| step != 0);
+            let in_step = |s: &Stream| step(s, tap).is_some() && step(s, tap) == step(s, across);
+            self.extent(tap) <= 8 && self.streams.iter().any(in_step)
+        };
+        let mut pairs = others.iter().flat_map(|&a| folded.iter().map(move |&tap| (a, tap)));
+        let (across, tap) = pairs.find(slides)?;
+        let is_parallel = parallel.len() == self.tile.domain.len();
+        if !is_parallel || self.independent() < 32.0 * self.busy || self.extent(inner) < 16 {
+            return None;
+        }
+        self.vectorise(inner, 4.0);
+        self.tilings[tap].unroll = self.extent(tap) as u32;
+        self.tilings[across].unroll = self.affordable(across).min(4);
+        for &axis in folded.iter().filter(|&&axis| axis != tap) {
+            self.unroll(axis, 2);
+        }
+        // Threads that divide the axis leave none idle.
+        let vectors = self.extent(inner).div_ceil(self.tilings[inner].run as usize);
+        let even = 1 << vectors.trailing_zeros().min(BLOCK.ilog2());
+        self.spread(inner, if even >= 8 { even } else { BLOCK });
+        Some(self.finish())
     }
 
     pub(super) fn choose(mut self) -> Schedule {
@@ -128,6 +160,12 @@ impl Layout<'_> {
         self.vectorise(along, length as f64 / 4.0);
         let vectors = length.div_ceil(self.tilings[along].run as usize);
         let most = if self.independent() >= 1024.0 { 2 * BLOCK } else { MAX_BLOCK };
+        if vectors <= WIDTH as usize && self.independent() >= 4.0 * self.busy {
+            // Short rows are many, so that each thread can take more of one, and shuffle less.
+            let each = self.affordable(along).min(SHORT_ROW_SHARE) as usize;
+            self.spread(along, vectors.div_ceil(each).next_power_of_two() as u32);
+            return self.unroll(along, SHORT_ROW_SHARE);
+        }
         let threads = (vectors / 2).clamp(WIDTH as usize, most as usize).next_power_of_two();
         self.spread(along, self.sharers(1, threads as u32));
         self.unroll(along, if self.tilings[along].run == 1 { 4 } else { 2 });
@@ -138,7 +176,7 @@ impl Layout<'_> {
         let length = self.extent(columns);
         // A piece is one block, so only few points in each thread make enough threads.
         self.vectorise(columns, 4.0);
-        self.spread(columns, 2 * BLOCK);
+        self.spread(columns, if length > 8 * BLOCK as usize { 2 * BLOCK } else { BLOCK });
         self.tilings[columns].unroll = length.div_ceil(self.tilings[columns].step()) as u32;
         let Tiling { run, unroll, .. } = self.tilings[columns];
         self.spread(rows, self.sharers(run * unroll, BLOCK));

@@ -60,7 +60,10 @@ impl Scheduler for Gpu {
         let blocked = || {
             let cut = Tile::new(fused);
             let layout = Layout::new(&cut, self.busy);
-            let schedule = if is_map { layout.transposing() } else { layout.by_components() };
+            let schedule = match is_map {
+                true => layout.transposing(),
+                false => layout.by_components().or_else(|| Layout::new(&cut, self.busy).sliding()),
+            };
             schedule.map(|schedule| (cut, schedule))
         };
         let (tile, mut schedule) =
