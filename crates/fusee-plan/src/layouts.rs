@@ -7,6 +7,8 @@
 
 use fusee_graph::{Builder, Conv, Dims, Op, Value, Values, inverse, other_dims, pick};
 
+use crate::Target;
+use crate::expand::depthwise;
 use crate::rewrite::Site;
 
 /// Whether `op` is a convolution that gives an image whose channels are not last.
@@ -21,9 +23,19 @@ pub(crate) fn is_filter_gradient(conv: &Conv) -> bool {
 }
 
 /// The replacement of a node whose operands have become `args`.
-pub(crate) fn channels_last(b: &mut Builder, site: &Site, args: &[Value]) -> Option<Values> {
+pub(crate) fn channels_last(
+    b: &mut Builder,
+    site: &Site,
+    args: &[Value],
+    target: &Target,
+) -> Option<Values> {
     let op = &site.node.op;
     if let (true, Op::Conv(conv)) = (concerns(op), op) {
+        // Generated loops follow their input, in whichever order that is.
+        let is_turned = matches!(b.node(args[0]).op, Op::Transpose(_));
+        if !is_turned && depthwise::is_generated(b, conv, args[1], target) {
+            return None;
+        }
         let last = conv.output_dims.len() - 1;
         let output_dims: Dims = [0, last].into_iter().chain(1..last).collect();
         let back = pick(&output_dims, &inverse(&conv.output_dims));

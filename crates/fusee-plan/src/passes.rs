@@ -70,7 +70,7 @@ fn respell_idioms(graph: &Region, _: &Target) -> Result<Region> {
 
 fn lay_out(graph: &Region, target: &Target) -> Result<Region> {
     let channels_last = rewrite(graph, layouts::concerns, |b, site, args| {
-        Ok(site.keep(Optional::Layouts, layouts::channels_last(b, site, args)))
+        Ok(site.keep(Optional::Layouts, layouts::channels_last(b, site, args, target)))
     })?;
     let graph = settle(graph, channels_last)?;
     let quantised = rewrite(&graph, bytes::concerns, |b, site, args| {

@@ -5,7 +5,7 @@ use fusee_graph::{Builder, Conv, Dims, Op, Value, inverse, pick};
 use crate::Target;
 
 /// Whether `conv` with this `filter` is one that `target` generates, however large.
-pub(super) fn is_generated(b: &Builder, conv: &Conv, filter: Value, target: &Target) -> bool {
+pub(crate) fn is_generated(b: &Builder, conv: &Conv, filter: Value, target: &Target) -> bool {
     let shape = pick(&b.shape(filter), &conv.filter_dims);
     shape[..2] == [conv.feature_groups, 1]
         && shape[2..].iter().product::<usize>() <= target.generated_window

@@ -4,7 +4,7 @@
 
 pub(crate) mod bytes;
 mod convolution;
-mod depthwise;
+pub(crate) mod depthwise;
 mod fft;
 mod linalg;
 mod pooling;

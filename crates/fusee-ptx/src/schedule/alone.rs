@@ -7,8 +7,6 @@ use crate::arch::WIDTH;
 
 /// The shared memory that reductions across warps may use.
 const MAX_SCRATCH: usize = 32 << 10;
-/// The most vectors that a thread takes of a short row.
-const SHORT_ROW_SHARE: u32 = 4;
 
 impl Layout<'_> {
     /// If a large operand is contiguous along another axis than the results are: each thread takes
@@ -60,24 +58,26 @@ impl Layout<'_> {
     pub(super) fn sliding(mut self) -> Option<Schedule> {
         let (parallel, folded) = (self.parallel(), self.folded());
         let (&inner, others) = parallel.split_first()?;
-        let slides = |&(across, tap): &(usize, usize)| {
-            let step =
-                |stream: &Stream, axis: usize| stream.strides[axis].filter(|&step| step != 0);
-            let in_step = |s: &Stream| step(s, tap).is_some() && step(s, tap) == step(s, across);
-            self.extent(tap) <= 8 && self.streams.iter().any(in_step)
+        // The short axis of the window that steps through an operand as `across` does.
+        let tap_of = |across: usize| {
+            let in_step = |tap: usize, stream: &Stream| {
+                stream.strides[tap].is_some_and(|step| step != 0)
+                    && stream.strides[tap] == stream.strides[across]
+            };
+            let slides = |&tap: &usize| self.streams.iter().any(|stream| in_step(tap, stream));
+            folded.iter().copied().filter(|&tap| self.extent(tap) <= 8).find(slides)
         };
-        let mut pairs = others.iter().flat_map(|&a| folded.iter().map(move |&tap| (a, tap)));
-        let (across, tap) = pairs.find(slides)?;
+        let (across, tap) = others.iter().find_map(|&axis| Some((axis, tap_of(axis)?)))?;
+        let inner_tap = tap_of(inner);
         let is_parallel = parallel.len() == self.tile.domain.len();
         if !is_parallel || self.independent() < 32.0 * self.busy || self.extent(inner) < 16 {
             return None;
         }
-        self.vectorise(inner, 4.0);
+        // Any further axis of the window stays a loop, which spares registers.
+        self.vectorise(inner, if inner_tap.is_some() { 2.0 } else { 4.0 });
         self.tilings[tap].unroll = self.extent(tap) as u32;
         self.tilings[across].unroll = self.affordable(across).min(4);
-        for &axis in folded.iter().filter(|&&axis| axis != tap) {
-            self.unroll(axis, 2);
-        }
+        inner_tap.inspect(|&tap| self.unroll(tap, 2));
         // Threads that divide the axis leave none idle.
         let vectors = self.extent(inner).div_ceil(self.tilings[inner].run as usize);
         let even = 1 << vectors.trailing_zeros().min(BLOCK.ilog2());
@@ -161,10 +161,10 @@ impl Layout<'_> {
         let vectors = length.div_ceil(self.tilings[along].run as usize);
         let most = if self.independent() >= 1024.0 { 2 * BLOCK } else { MAX_BLOCK };
         if vectors <= WIDTH as usize && self.independent() >= 4.0 * self.busy {
-            // Short rows are many, so that each thread can take more of one, and shuffle less.
-            let each = self.affordable(along).min(SHORT_ROW_SHARE) as usize;
-            self.spread(along, vectors.div_ceil(each).next_power_of_two() as u32);
-            return self.unroll(along, SHORT_ROW_SHARE);
+            // Short rows are many, so each thread can take a sector's worth, and shuffle less.
+            let each = (8 / self.tilings[along].run).max(2).min(self.affordable(along));
+            self.spread(along, vectors.div_ceil(each as usize).next_power_of_two() as u32);
+            return self.unroll(along, each);
         }
         let threads = (vectors / 2).clamp(WIDTH as usize, most as usize).next_power_of_two();
         self.spread(along, self.sharers(1, threads as u32));
