@@ -50,7 +50,9 @@ pub(crate) fn expand(
         Op::Conv(conv) if depthwise::is_generated(b, conv, args[1], target) => {
             depthwise::along_input(b, conv, [args[0], args[1]]).map(one)
         }
-        Op::Conv(conv) => convolution::to_library(b, conv, [args[0], args[1]], target).map(one),
+        Op::Conv(conv) => depthwise::filter_gradient(b, conv, [args[0], args[1]], target)
+            .or_else(|| convolution::to_library(b, conv, [args[0], args[1]], target))
+            .map(one),
         Op::Scatter(scatter) if target.parallel_scatter && !scatter.unique => {
             Some(scatter::make_unique(b, scatter, args, target))
         }
