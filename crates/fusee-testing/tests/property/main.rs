@@ -6,6 +6,7 @@
 
 mod attention;
 mod back_ends;
+mod depthwise;
 mod device;
 mod guarded;
 mod loops;
