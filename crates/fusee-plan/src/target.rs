@@ -248,7 +248,7 @@ impl Target {
         },
         shortest_row: 128,
         relaying: Some(Relaying { piece: 1 << 10, elements: 1 << 22 }),
-        tallying: Tallying { narrowest: 16, widest: 1 << 12, pieces: 384, unit: 1 << 10 },
+        tallying: Tallying { narrowest: 16, widest: 1 << 11, pieces: 384, unit: 1 << 10 },
         launch_bound: 1 << 19,
         library_dtypes: &[DType::F16, DType::BF16, DType::F32, DType::F64, DType::C64, DType::C128],
         narrow_products: &[DType::I8],

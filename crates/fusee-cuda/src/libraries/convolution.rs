@@ -60,6 +60,8 @@ const OPERATION_POINTWISE_ALPHA2: u32 = 755;
 const FIRST_VIRTUAL: usize = 16;
 /// An engine may have this much workspace, or as much as its two images take.
 const FREE_WORKSPACE: usize = 32 << 20;
+/// With groups it may have this many times the images, since thriftier engines are far slower.
+const GROUPED_WORKSPACE: usize = 3;
 
 /// How one kind of convolution is described.
 struct Form {
@@ -274,11 +276,12 @@ pub(super) fn engines(
     forbidden.extend(keeps_all_bits.then_some(cudnn::NOTE_TENSOR_CORE));
     let has_matrix_units =
         matches!(dtype, DType::F16 | DType::BF16 | DType::F32) && !keeps_all_bits;
+    let copies = if problem.groups == 1 { 1 } else { GROUPED_WORKSPACE };
     let wishes = cudnn::Wishes {
         count,
         forbidden,
         preferred: (has_matrix_units && problem.groups == 1).then_some(cudnn::NOTE_TENSOR_CORE),
-        workspace_bytes: ((input + output) * dtype.size()).max(FREE_WORKSPACE),
+        workspace_bytes: (copies * (input + output) * dtype.size()).max(FREE_WORKSPACE),
         insists: description.operations.len() > 1,
     };
     let found = library.engines(description.operations, description.parts, &wishes)?;

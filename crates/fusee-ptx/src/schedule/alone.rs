@@ -128,6 +128,9 @@ impl Layout<'_> {
                 // Wide stores alone are not worth the threads that they cost.
                 if self.is_streamed(inner) || self.tile.has_products() || length < 8 {
                     self.vectorise(inner, independent / self.busy);
+                } else if length >= 64 && self.is_divided(inner) {
+                    // The points of a vector share the work of finding them, on every trip.
+                    self.vectorise(inner, (independent / self.busy / 2.0).min(4.0));
                 }
                 // A card that is not full waits on each trip's loads, so it takes fewer trips.
                 self.unroll(along, if independent < self.busy { 8 } else { 4 });
@@ -176,7 +179,7 @@ impl Layout<'_> {
         let length = self.extent(columns);
         // A piece is one block, so only few points in each thread make enough threads.
         self.vectorise(columns, 4.0);
-        self.spread(columns, if length > 8 * BLOCK as usize { 2 * BLOCK } else { BLOCK });
+        self.spread(columns, BLOCK);
         self.tilings[columns].unroll = length.div_ceil(self.tilings[columns].step()) as u32;
         let Tiling { run, unroll, .. } = self.tilings[columns];
         self.spread(rows, self.sharers(run * unroll, BLOCK));

@@ -156,6 +156,11 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// Whether some load has no constant step along `axis`.
+    pub fn is_divided(&self, axis: usize) -> bool {
+        self.streams.iter().any(|stream| !stream.is_store && stream.strides[axis].is_none())
+    }
+
     /// Whether the largest load is contiguous along `axis`.
     pub fn is_streamed(&self, axis: usize) -> bool {
         let loads = self.streams.iter().filter(|stream| !stream.is_store);
