@@ -38,3 +38,9 @@ pub(crate) fn tanh(z: Complex64) -> Complex64 {
     let (sinh, cos) = (z.re.sinh(), z.im.cos());
     Complex64::new(sinh * z.re.cosh(), z.im.sin() * cos) / (sinh * sinh + cos * cos)
 }
+
+/// The principal logarithm, also where the modulus overflows.
+pub(crate) fn log(z: Complex64) -> Complex64 {
+    let overflows = z.is_finite() && z.norm().is_infinite();
+    if overflows { z.scale(0.5).ln() + std::f64::consts::LN_2 } else { z.ln() }
+}

@@ -238,7 +238,7 @@ fn complex_unary(op: Unary, z: Complex64) -> Complex64 {
             let real = z.re.exp_m1() * z.im.cos() - 2.0 * (z.im / 2.0).sin().powi(2);
             Complex64::new(real, z.exp().im)
         }
-        Unary::Log => z.ln(),
+        Unary::Log => complex::log(z),
         Unary::Log2 => z.ln() / LN_2,
         Unary::Log1p if z.norm() < 0.5 => {
             Complex64::new((2.0 * z.re + z.norm_sqr()).ln_1p() / 2.0, (z + 1.0).arg())
@@ -262,7 +262,7 @@ fn complex_binary(op: Binary, x: Complex64, y: Complex64) -> Complex64 {
         Binary::Div => complex::divide(x, y),
         Binary::Pow if y == Complex64::ZERO || x == Complex64::ONE => Complex64::ONE,
         Binary::Pow if x == Complex64::ZERO && y.re > 0.0 => Complex64::ZERO,
-        Binary::Pow => (y * x.ln()).exp(),
+        Binary::Pow => (y * complex::log(x)).exp(),
         Binary::Max if (x.re, x.im) >= (y.re, y.im) => x,
         Binary::Min if (x.re, x.im) <= (y.re, y.im) => x,
         Binary::Max | Binary::Min => y,

@@ -178,10 +178,16 @@ impl<'a> Complex<'a> {
 
     pub fn pow(self, w: Self) -> Self {
         let log = self.log();
-        let modulus = math::pow(self.abs(), w.re) * math::exp(-w.im * log.im);
+        let (size, [grown, turned]) = (self.abs(), [w.re * log.re, -w.im * log.im]);
+        let root = math::exp((grown + turned) * 0.5);
+        // The two factors are the more accurate, unless one leaves the range that the other returns to.
+        let reach = (size.bias() - 1) as f64 * LN_2;
+        let cancels = (grown * turned).lt(0.0) & (grown.abs().gt(reach) | turned.abs().gt(reach));
+        let strays = (cancels | size.is_infinite()) & (grown + turned).is_finite();
+        let modulus = (math::pow(size, w.re) * math::exp(turned)).unless(strays, root * root);
         let positive_infinity = self.equals(f64::INFINITY) & w.im.eq(0.0);
         let vanishes = (self.equals(0.0) & w.re.gt(0.0)) | (positive_infinity & w.re.lt(0.0));
-        Complex::polar(modulus, modulus, w.re.fma(log.im, w.im * log.re))
+        Complex::polar(modulus, root, w.re.fma(log.im, w.im * log.re))
             .unless(positive_infinity & w.re.gt(0.0), self.like(f64::INFINITY, 0.0))
             .unless(vanishes, self.like(0.0, 0.0))
             .unless(w.equals(0.0) | self.equals(1.0), self.like(1.0, 0.0))

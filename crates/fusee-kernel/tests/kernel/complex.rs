@@ -66,6 +66,20 @@ fn nothing_overflows_or_underflows_on_the_way() {
 }
 
 #[test]
+fn a_power_is_finite_though_a_factor_of_it_is_not() {
+    for (dtype, large, far) in [(DType::C64, 3e38, 30.0), (DType::C128, 1.5e308, 200.0)] {
+        let cases = [
+            [(0.0, 64.0), (far, far)],
+            [(0.0, 64.0), (-far, -far)],
+            [(0.0, 2.0), (-far, -2.3 * far)],
+            [(large, large), (-0.25, 0.0)],
+        ];
+        let rows = cases.map(|row| row.map(|(re, im)| complex(dtype, re, im)).to_vec());
+        assert_close(E::Binary(Binary::Pow), &rows, 16.0 * far);
+    }
+}
+
+#[test]
 fn special_values_and_cuts_follow_c() {
     use Unary::*;
     let (inf, nan, divide) = (f64::INFINITY, f64::NAN, E::Binary(Binary::Div));
