@@ -19,10 +19,29 @@ pub(crate) fn times_i(z: Complex64) -> Complex64 {
     Complex64::new(-z.im, z.re)
 }
 
+/// Whether the parts are finite and the modulus is not.
+fn overflows(z: Complex64) -> bool {
+    z.is_finite() && z.norm().is_infinite()
+}
+
+pub(crate) fn sign(z: Complex64) -> Complex64 {
+    if overflows(z) { sign(z / 2.0) } else { z / z.norm() }
+}
+
+pub(crate) fn cbrt(z: Complex64) -> Complex64 {
+    if overflows(z) {
+        return cbrt(z / 8.0) * 2.0;
+    }
+    Complex64::from_polar(z.norm().cbrt(), z.arg() / 3.0)
+}
+
 /// The half-angle form, which is closer than the polar one.
 pub(crate) fn sqrt(z: Complex64) -> Complex64 {
     if z.im == 0.0 || !z.is_finite() {
         return z.sqrt();
+    }
+    if overflows(z) {
+        return sqrt(z / 4.0) * 2.0;
     }
     let greater = (z.norm() / 2.0 + z.re.abs() / 2.0).sqrt();
     let lesser = z.im.abs() / (2.0 * greater);
@@ -39,8 +58,6 @@ pub(crate) fn tanh(z: Complex64) -> Complex64 {
     Complex64::new(sinh * z.re.cosh(), z.im.sin() * cos) / (sinh * sinh + cos * cos)
 }
 
-/// The principal logarithm, also where the modulus overflows.
 pub(crate) fn log(z: Complex64) -> Complex64 {
-    let overflows = z.is_finite() && z.norm().is_infinite();
-    if overflows { z.scale(0.5).ln() + std::f64::consts::LN_2 } else { z.ln() }
+    if overflows(z) { log(z / 2.0) + std::f64::consts::LN_2 } else { z.ln() }
 }

@@ -226,12 +226,12 @@ fn complex_unary(op: Unary, z: Complex64) -> Complex64 {
         Unary::Abs => z.norm().into(),
         Unary::Neg => -z,
         Unary::Sign if z == Complex64::ZERO => z,
-        Unary::Sign => z / z.norm(),
+        Unary::Sign => complex::sign(z),
         Unary::Real => z.re.into(),
         Unary::Imag => z.im.into(),
         Unary::Sqrt => complex::sqrt(z),
         Unary::Rsqrt => complex::divide(Complex64::ONE, complex::sqrt(z)),
-        Unary::Cbrt => Complex64::from_polar(z.norm().cbrt(), z.arg() / 3.0),
+        Unary::Cbrt => complex::cbrt(z),
         Unary::Exp => z.exp(),
         Unary::Exp2 => (z * LN_2).exp(),
         Unary::Expm1 => {
@@ -239,11 +239,11 @@ fn complex_unary(op: Unary, z: Complex64) -> Complex64 {
             Complex64::new(real, z.exp().im)
         }
         Unary::Log => complex::log(z),
-        Unary::Log2 => z.ln() / LN_2,
+        Unary::Log2 => complex::log(z) / LN_2,
         Unary::Log1p if z.norm() < 0.5 => {
             Complex64::new((2.0 * z.re + z.norm_sqr()).ln_1p() / 2.0, (z + 1.0).arg())
         }
-        Unary::Log1p => (z + 1.0).ln(),
+        Unary::Log1p => complex::log(z + 1.0),
         Unary::Logistic if z.re < 0.0 => complex::divide(z.exp(), z.exp() + 1.0),
         Unary::Logistic => complex::divide(Complex64::ONE, (-z).exp() + 1.0),
         Unary::Sin => z.sin(),

@@ -21,7 +21,8 @@ fn assert_close(op: E, rows: &[Vec<Scalar>], epsilons: f64) {
             let (got, want) = (parts(got), parts(elementwise(op, row)));
             let error = (got[0] - want[0]).hypot(got[1] - want[1]);
             let allowed = epsilons * epsilon * want[0].hypot(want[1]);
-            assert!(error <= allowed, "{op:?} of {row:?} gave {got:?}, not {want:?}");
+            let is_close = error <= allowed && error.is_finite();
+            assert!(is_close, "{op:?} of {row:?} gave {got:?}, not {want:?}");
         }
     }
 }
@@ -49,9 +50,9 @@ fn ordinary_values_match_the_reference() {
 #[test]
 fn nothing_overflows_or_underflows_on_the_way() {
     use Unary::*;
-    for size in [3.4e38, 1e-42] {
-        let rows = sample(DType::C64, 1, size);
-        for op in [Sign, Sqrt, Rsqrt, Cbrt, Log, Log1p] {
+    for (dtype, size) in [(DType::C64, 3.4e38), (DType::C64, 1e-42), (DType::C128, f64::MAX)] {
+        let rows = sample(dtype, 1, size);
+        for op in [Sign, Sqrt, Rsqrt, Cbrt, Log, Log2, Log1p] {
             assert_close(E::Unary(op), &rows, 4.0);
         }
     }
