@@ -10,8 +10,8 @@ use crate::{Arch, factor, sort, thin};
 pub struct Sequence {
     /// The bytes of global memory that it needs besides its operands and results.
     pub scratch: usize,
-    /// Each takes the addresses of the operands and the results. A sort's then take the address of
-    /// the scratch memory, and [`Launch::argument`].
+    /// Each takes the addresses of the operands, the results and the scratch memory, and then
+    /// [`Launch::argument`].
     pub kernels: Vec<Function>,
     /// What to run, in order.
     pub launches: Vec<Launch>,
@@ -39,7 +39,9 @@ impl Sequence {
 /// or a factor or solve of small matrices.
 pub fn routine_kernels(call: &LibraryCall, arch: Arch, busy: u32) -> Option<Sequence> {
     sort::kernels(call, arch, busy).or_else(|| {
-        let kernel = factor::kernel(call, arch).or_else(|| thin::thin_product(call, arch))?;
+        let mut kernel = factor::kernel(call, arch).or_else(|| thin::thin_product(call, arch))?;
+        // It takes the scratch memory and the launch's argument, and ignores them.
+        kernel.arguments += 2;
         let mut sequence = Sequence::default();
         sequence.push(kernel, 1);
         Some(sequence)

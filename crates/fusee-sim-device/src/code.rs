@@ -21,8 +21,6 @@ struct Grid {
     kernel: Arc<fusee_ptx_sim::Kernel>,
     blocks: u32,
     length: Option<u64>,
-    /// A routine's kernel may take fewer than it is given.
-    arguments: usize,
 }
 
 impl Grid {
@@ -35,7 +33,6 @@ impl Grid {
             .iter()
             .map(|buffer| buffer.start as u64)
             .chain(number.or(self.length))
-            .take(if number.is_some() { self.arguments } else { usize::MAX })
             .collect();
         // SAFETY: the caller's promise.
         unsafe { self.kernel.launch(self.blocks, &arguments, buffers) }.map_err(internal)
@@ -62,7 +59,7 @@ impl Loader<'_> {
         let kernel = Module::parse(&text).map_err(internal)?.kernel(name);
         let kernel = kernel.ok_or_else(|| internal("the entry has another name"))?;
         let blocks = function.tasks.try_into().map_err(internal)?;
-        Ok(Grid { kernel, blocks, length: function.length, arguments: function.arguments as usize })
+        Ok(Grid { kernel, blocks, length: function.length })
     }
 }
 

@@ -69,7 +69,7 @@ fn cholesky_finds_the_factor_and_the_first_pivot_that_is_not_positive() {
         };
         let function = kernel(Linalg::Cholesky { lower }, &[&ty], &[&ty, &infos]);
         let mut buffers = [matrices(&ty, product), vec![0; ty.bytes()], vec![0xff; infos.bytes()]];
-        simulate(&function, Arch::SM_90, &mut buffers, &[]);
+        simulate(&function, Arch::SM_90, &mut buffers, &[0, 0]);
         for (m, i) in (0..spoilt).flat_map(|m| (0..order).map(move |i| (m, i))) {
             for j in 0..=i {
                 let at = if lower { [m, i, j] } else { [m, j, i] };
@@ -106,7 +106,7 @@ fn a_triangular_solve_undoes_a_product_in_every_form() {
         let product = matrices(&b, |m, i, j| (0..order).map(|k| term(m, i, j, k)).sum());
         let kind = Linalg::TriangularSolve { left, lower, unit_diagonal, op };
         let mut buffers = [matrices(&a, stored), product, vec![0xff; b.bytes()]];
-        simulate(&kernel(kind, &[&a, &b], &[&b]), Arch::SM_90, &mut buffers, &[]);
+        simulate(&kernel(kind, &[&a, &b], &[&b]), Arch::SM_90, &mut buffers, &[0, 0]);
         let solved = matrices(&b, |m, i, j| element(&b, &buffers[2], [m, i, j]));
         assert!(solved == matrices(&b, x), "{a} with {kind:?}");
     }
