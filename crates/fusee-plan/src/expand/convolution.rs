@@ -17,7 +17,7 @@ use crate::products::LONGEST_BYTE_SUM;
 
 /// The places of the two dimensions that are not spatial, in a [`Conv`]'s lists of dimensions.
 const BATCH: usize = 0;
-const FEATURE: usize = 1;
+pub(super) const FEATURE: usize = 1;
 
 /// The convolution through the library, or `None` if generated loops serve it better.
 pub(super) fn to_library(
@@ -240,7 +240,7 @@ impl<'a> Reading<'a> {
 }
 
 /// The order `dims[outer]`, the spatial dimensions, then the other of the first two.
-fn channels_last(dims: &[usize], outer: usize) -> Dims {
+pub(super) fn channels_last(dims: &[usize], outer: usize) -> Dims {
     [dims[outer]].into_iter().chain(dims[2..].iter().copied()).chain([dims[1 - outer]]).collect()
 }
 

@@ -4,6 +4,7 @@ use fusee_graph::{
     Binary, Builder, Conv, DType, Dims, Indexing, Op, Padding, Scalar, Value, Values, inverse, pick,
 };
 
+use super::convolution::{FEATURE, channels_last};
 use crate::Target;
 use crate::layouts::is_filter_gradient;
 use crate::products::accumulator;
@@ -46,8 +47,7 @@ pub(super) fn along_input(
         return None;
     }
     // The barrier has the turned filter stored.
-    let order: Dims = conv.filter_dims.iter().cycle().skip(1).take(last + 1).copied().collect();
-    let filter = b.transpose(filter, &order);
+    let filter = b.transpose(filter, &channels_last(&conv.filter_dims, FEATURE));
     let filter = b.add(Op::Barrier, &[filter]);
     let filter_dims = [last].into_iter().chain(0..last).collect();
     Some(b.add(Op::Conv(Box::new(Conv { filter_dims, ..conv.clone() })), &[input, filter]))
@@ -75,12 +75,10 @@ pub(super) fn filter_gradient(
         && b.dtype(input).is_float();
     suits.then_some(())?;
 
-    let channels_last =
-        |dims: &[usize]| Dims::from_iter(dims[1..].iter().chain(&dims[..1]).copied());
     let wide = accumulator(b.dtype(input), conv.dtype);
     let [input, gradient] =
         [(input, &conv.input_dims), (gradient, &conv.filter_dims)].map(|(x, dims)| {
-            let x = b.transpose(x, &channels_last(dims));
+            let x = b.transpose(x, &channels_last(dims, FEATURE));
             b.convert(x, wide)
         });
     let zero = b.scalar(Scalar::from_int(wide, 0));
