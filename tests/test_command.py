@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import jax
 import pytest
 
 PROGRAMS = Path(__file__).parent.parent / "crates/fusee-import/tests/import/programs"
@@ -76,6 +77,18 @@ def test_refused_input_gives_status_1(fusee, write, tmp_path):
     done = fusee("compile", tmp_path / "absent.mlir")
     assert done.returncode == 1
     assert done.stderr.startswith("error: cannot read")
+
+
+@pytest.mark.parametrize("version", [0, 6])
+def test_bytecode_that_is_not_portable_is_refused_with_a_remedy(fusee, tmp_path, version):
+    function, path = jax.jit(lambda: jax.numpy.arange(3) * 2), tmp_path / "program.bc"
+    with path.open("wb") as file:
+        function.lower().compiler_ir().operation.write_bytecode(file, version)
+    done = fusee("run", path)
+    assert done.returncode == 1
+    assert "`func` dialect" in done.stderr and "mlir_module_serialized" in done.stderr
+    path.write_bytes(jax.export.export(function)().mlir_module_serialized)
+    assert fusee("run", path).stdout == "result 0: i32[3] 0 2 4\n"
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,13 @@ impl<'a> Tables<'a> {
         }
         while !section.is_empty() {
             let dialect = self.dialect(section.varint()?)?;
+            // These dialects' encodings change without notice. A portable artifact has none of them.
+            if matches!(dialect, "func" | "mhlo" | "stablehlo") {
+                return Err(Error::unsupported(format!(
+                    "bytecode of the `{dialect}` dialect: save the program as text, or as a portable \
+                     artifact such as the `mlir_module_serialized` of `jax.export`"
+                )));
+            }
             let names = section.count()?;
             limits::check_attributes_and_types(self.layouts.len() + names)?;
             for _ in 0..names {
